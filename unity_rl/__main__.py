@@ -1,0 +1,3 @@
+from unity_rl.cli import main
+
+main()

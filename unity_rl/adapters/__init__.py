@@ -1,0 +1,1 @@
+"""Environments behind one interface: Unity, the built-in scenes, Gymnasium and PettingZoo."""

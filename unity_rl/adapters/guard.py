@@ -1,0 +1,163 @@
+"""Checks what passes between any environment and its user: bad numbers, blank cameras and misshapen actions."""
+
+import dataclasses
+import logging
+import time
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.pool import Pool
+from unity_rl.config.settings import EnvSettings
+from unity_rl.errors import BadInputError, RunError, suggest
+from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, Step, best_allowed, local_id
+
+log = logging.getLogger(__name__)
+CAMERA_TRIAL_STEPS, CAMERA_TRIAL_SECONDS = 200, 5.0
+MAX_STEPS_ALL_DROPPED = 20_000
+
+
+def find_bad_numbers(spec: BrainSpec, records: Records) -> dict[int, str]:
+    """For each agent with a NaN or an infinity, where the first one is."""
+    columns = {f"sensor {spec.sensors[i].name}": records.observations[i] for i in spec.sensed}
+    found: dict[int, str] = {}
+    for name, values in (columns | {"reward": records.rewards, "group reward": records.group_rewards}).items():
+        if not (finite := np.isfinite(values)).all():
+            for row, *index in np.argwhere(~finite).tolist():
+                agent, place = int(records.ids[row]), f"{name}, index {', '.join(map(str, index))}" if index else name
+                found.setdefault(agent, f"Brain {spec.name}, agent {local_id(agent)}, {place} is {values[row, *index]}")
+    return found
+
+
+class Guard(Env):
+    def __init__(self, pool: Pool, settings: EnvSettings) -> None:
+        self.pool = pool
+        self.brains = pool.brains
+        self.description = ""
+        self.dropped_episodes = 0
+        self._settings = settings
+        self._asked: Step | None = None  # as the players sent it, dropped agents included
+        self._dropping: set[int] = set()
+        self._steps_all_dropped = 0
+        self._camera_trials: dict[tuple[str, int], tuple[int, float, Array] | None] = {}
+
+    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+        self.pool.set_parameters(parameters)
+
+    def render(self) -> Array | None:
+        return self.pool.render()
+
+    def close(self) -> None:
+        self.pool.close()
+
+    def reset(self) -> Step:
+        self.pool.filming = self.filming
+        step = self._checked(self.pool.reset())
+        if not self.description:
+            self.description = self.pool.description
+            self._check_record_only()
+        return step
+
+    def receive(self) -> Step:
+        if self._asked is not None or not self.description:
+            raise BadInputError("receive() needs a send() before it, and reset() comes first of all.")
+        self.pool.filming = self.filming
+        return self._checked(self.pool.receive())
+
+    def send(self, actions: Mapping[str, Actions]) -> None:
+        if self._asked is None:
+            raise BadInputError("send() answers a step: call reset() or receive() first.")
+        for name in actions.keys() - self.brains.keys():
+            raise BadInputError(f"There is no brain '{name}'. {suggest(name, self.brains)}")
+        complete = {}
+        for name, (_, decisions) in self._asked.brains.items():
+            if len(decisions):
+                complete[name] = self._completed(self.brains[name], decisions, actions.get(name))
+        self._asked = None
+        self.pool.send(complete)
+
+    def _completed(self, spec: BrainSpec, decisions: Records, given: Actions | None) -> Actions:
+        """The user's actions, checked, with idle ones for the agents that are being dropped."""
+        kept = ~np.isin(decisions.ids, list(self._dropping)) if self._dropping else None
+        count = len(decisions) if kept is None else int(kept.sum())
+        given = given or Actions.zeros(spec.actions, 0)
+        wanted = (count, spec.actions.continuous), (count, len(spec.actions.branches))
+        if (shapes := (np.shape(given.continuous), np.shape(given.discrete))) != wanted:
+            raise BadInputError(f"{spec.name} needs continuous and discrete actions shaped {wanted}, not {shapes}.")
+        if not np.isfinite(given.continuous).all():
+            raise RunError(f"An action for {spec.name} is not finite, and was not sent. The policy has diverged.")
+        if spec.actions.branches and ((given.discrete < 0) | (given.discrete >= spec.actions.branches)).any():
+            raise BadInputError(f"A discrete action for {spec.name} lies outside its {spec.actions}.")
+        if kept is None:
+            return given
+        actions = Actions.zeros(spec.actions, len(decisions))
+        actions.discrete[:] = best_allowed(spec.actions, np.zeros(decisions.allowed.shape), decisions.allowed)
+        actions.continuous[kept], actions.discrete[kept] = given.continuous, given.discrete
+        return actions
+
+    def _checked(self, step: Step) -> Step:
+        self._asked = step
+        if step.restarted:
+            self._dropping = {agent for agent in self._dropping if not step.abandons(agent)}
+        dropped: list[int] = []
+        brains = {}
+        for name, (terminals, decisions) in step.brains.items():
+            clean_terminals = self._without_bad(self.brains[name], terminals, dropped)
+            self._dropping.difference_update(terminals.ids.tolist())
+            brains[name] = BrainStep(clean_terminals, self._without_bad(self.brains[name], decisions, dropped))
+            self._watch_cameras(self.brains[name], brains[name].decisions)
+        step = dataclasses.replace(step, brains=brains, dropped=dropped)
+        self._steps_all_dropped = 0 if step.decision_count or not self._dropping else self._steps_all_dropped + 1
+        if self._steps_all_dropped > MAX_STEPS_ALL_DROPPED:
+            raise RunError("Every agent keeps sending NaN or infinity, so nothing can be learnt. Mend the scene.")
+        return step
+
+    def _without_bad(self, spec: BrainSpec, records: Records, dropped: list[int]) -> Records:
+        if not len(records):
+            return records
+        for agent, problem in find_bad_numbers(spec, records).items():
+            if self._settings.bad_numbers == "stop":
+                raise RunError(f"{problem}. Mend the scene, or drop such episodes with --set env.bad_numbers=drop.")
+            if agent not in self._dropping:
+                self._dropping.add(agent)
+                dropped.append(agent)
+                self.dropped_episodes += 1
+                if self.dropped_episodes.bit_count() == 1:  # ever more rarely
+                    log.warning(f"{problem}. Dropping that episode ({self.dropped_episodes} so far).")
+        return records.take(~np.isin(records.ids, list(self._dropping))) if self._dropping else records
+
+    def _watch_cameras(self, spec: BrainSpec, records: Records) -> None:
+        """A camera is on trial until it shows two different frames."""
+        for index, sensor in enumerate(spec.sensors):
+            key = (spec.name, index)
+            hidden = sensor.record_only and not self.filming
+            if not sensor.pixels or hidden or not len(records) or self._camera_trials.get(key, ()) is None:
+                continue
+            frames = records.observations[index][:, -1]  # the last plane: older ones of a stack start as zeros
+            seen, since, first = self._camera_trials.get(key) or (0, time.monotonic(), frames[0].copy())
+            whole = records.observations[index]
+            varied = (frames != first).any() or (first.min() == first.max() and np.ptp(whole, axis=(2, 3)).any())
+            self._camera_trials[key] = None if varied else (seen + 1, since, first)
+            if not varied and (
+                seen >= CAMERA_TRIAL_STEPS or (seen >= 20 and time.monotonic() - since > CAMERA_TRIAL_SECONDS)
+            ):
+                self._camera_trials[key] = None
+                self._report_constant(spec, index, blank=first.min() == first.max())
+
+    def _report_constant(self, spec: BrainSpec, index: int, blank: bool) -> None:
+        sensor = spec.sensors[index]
+        problem = (
+            f"The camera {sensor.name} of {spec.name} sends a constant frame. Run without --no-graphics; "
+            "on a server, use a virtual display: xvfb-run unity-rl ..."
+        )
+        if blank and not sensor.record_only and self._settings.blank_cameras == "stop":
+            raise RunError(f"{problem}\nIf the view is meant to be empty at first, --set env.blank_cameras=warn.")
+        log.warning(problem)
+
+    def _check_record_only(self) -> None:
+        cameras = [sensor.name for spec in self.brains.values() for sensor in spec.sensors if sensor.kind == "image"]
+        for pattern in self._settings.record_only:
+            if not any(fnmatchcase(name, pattern) for name in cameras):
+                log.warning(f"env.record_only: no camera so far matches '{pattern}'. {suggest(pattern, cameras)}")

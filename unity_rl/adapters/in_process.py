@@ -1,0 +1,50 @@
+"""A built-in scene without the wire. It yields the very steps that the stand-in player would."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.unity.observations import is_record_only
+from unity_rl.config.settings import EnvSettings
+from unity_rl.scenes.academy import Academy
+from unity_rl.scenes.options import PlayerOptions
+from unity_rl.spec import Actions, BrainSpec, Step
+
+
+class InProcessScene(Env):
+    def __init__(self, options: PlayerOptions, settings: EnvSettings, seed: int) -> None:
+        self._academy = Academy(options.build_scene(seed), options.camera, options.behavior_name)
+        self._settings = settings
+        self._actions: Mapping[str, Actions] = {}
+        self.brains = {}
+        self.description = "simulated in this process"
+
+    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+        self._academy.scene.samplers.update({name: lambda _, v=value: v for name, value in parameters.items()})
+
+    def reset(self) -> Step:
+        return self._noting_brains(dataclasses.replace(self._academy.reset(), restarted=(0,)))
+
+    def send(self, actions: Mapping[str, Actions]) -> None:
+        self._actions = actions
+
+    def receive(self) -> Step:
+        return self._noting_brains(self._academy.step(self._actions))
+
+    def _noting_brains(self, step: Step) -> Step:
+        for name in step.brains:
+            if name not in self.brains:
+                self.brains[name] = self._marked(self._academy.brains[name])
+        return step
+
+    def _marked(self, spec: BrainSpec) -> BrainSpec:
+        sensors = [
+            dataclasses.replace(
+                sensor, record_only=sensor.kind == "image" and is_record_only(sensor.name, self._settings)
+            )
+            for sensor in spec.sensors
+        ]
+        return dataclasses.replace(spec, sensors=tuple(sensors))
+
+    def close(self) -> None:
+        """Nothing runs apart from this object."""

@@ -1,0 +1,88 @@
+"""Opens the environment that `env.path` names."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.guard import Guard
+from unity_rl.adapters.in_process import InProcessScene
+from unity_rl.adapters.pool import Pool
+from unity_rl.adapters.unity.player import UnityPlayer
+from unity_rl.adapters.unity.process import BUILDS_FOLDER, find_build
+from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
+from unity_rl.errors import BadInputError, suggest
+from unity_rl.scenes import SCENES
+from unity_rl.scenes.options import parse_options
+
+Launch = Callable[[int, int], Env]  # from a player's number and its seed
+
+_LAUNCH_KEYS = ("args", "no_graphics", "timeout_wait", "max_restarts")
+_WIRE_KEYS = (*ENGINE_KEYS, "base_port", "train_mode", "float_image_order")
+_GYM_KEYS = ("pixels", "frame_stack")
+
+
+def open_players(
+    settings: EnvSettings, seed: int, logs: Path | None = None, side_channels: Sequence[Any] = ()
+) -> Guard:
+    """Launch the players. The first `reset` waits for them."""
+    if side_channels and (settings.num_envs > 1 or not speaks_unity(settings)):
+        raise BadInputError("Side channels belong to one Unity player. Use one, with env.num_envs=1.")
+    launch = _launcher(settings, logs, side_channels)
+    max_restarts = math.inf if settings.path == "editor" else settings.max_restarts
+    pool = Pool(
+        lambda number, launched: launch(number, (seed + 1000 * launched) % 2**31), settings.num_envs, max_restarts
+    )
+    pool.set_parameters(settings.parameters)
+    return Guard(pool, settings)
+
+
+def is_foreign(settings: EnvSettings) -> bool:
+    return settings.path.startswith(("gym:", "pettingzoo:"))
+
+
+def speaks_unity(settings: EnvSettings) -> bool:
+    return not (settings.in_process or is_foreign(settings))
+
+
+def _refuse(settings: EnvSettings, kind: str, *keys: str) -> None:
+    if unusable := settings.changed(*keys):
+        raise BadInputError(f"env.{unusable[0]} does not apply to {kind}. Remove it.")
+
+
+def _launcher(settings: EnvSettings, logs: Path | None, side_channels: Sequence[Any]) -> Launch:
+    command: list[str] | None = None
+    if settings.path in SCENES:
+        _refuse(settings, "a built-in scene, whose sensors are fixed", *_GYM_KEYS)
+        arguments = [settings.path, *(["--arenas", str(settings.num_areas)] if settings.num_areas else [])]
+        options = parse_options([*arguments, *settings.args])
+        SCENES[settings.path].check_parameters(settings.parameters)
+        if settings.in_process:
+            _refuse(settings, "a scene simulated in this process", *_WIRE_KEYS, *_LAUNCH_KEYS[1:])
+            options.check_needs_no_wire()
+            return lambda _, seed: InProcessScene(options, settings, seed)
+        command = [sys.executable, "-P", "-m", "unity_rl.scenes", *arguments]
+    elif settings.path == "editor":
+        _refuse(settings, "the Editor, which is started by hand", "num_envs", "in_process", *_LAUNCH_KEYS, *_GYM_KEYS)
+    else:
+        command = [str(_build(settings.path))]
+        _refuse(settings, "a build. In Unity, set the sensor's own size and stacking", *_GYM_KEYS)
+        _refuse(settings, "a build", "in_process")
+
+    def launch(number: int, seed: int) -> Env:
+        port = settings.base_port + number if settings.base_port else None
+        return UnityPlayer(command, settings, seed, port, logs and logs / f"player-{number}.log", side_channels)
+
+    return launch
+
+
+def _build(name: str) -> Path:
+    if executable := find_build(name):
+        return executable
+    builds = [path.stem for path in sorted(BUILDS_FOLDER.glob("*")) if path.suffix != ".yaml"]
+    raise BadInputError(
+        f"No build was found at '{name}' or under {BUILDS_FOLDER}/, and no built-in scene has that name. "
+        f"Give the path of the executable or of its folder. {suggest(name, [*SCENES, 'editor', *builds])}"
+    )

@@ -1,0 +1,1 @@
+"""Unity builds and the Editor: launch, transport and codecs."""

@@ -1,0 +1,59 @@
+"""What the modern and the legacy protocol have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from unity_rl.errors import PlayerError
+from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, Step
+
+
+class Codec(ABC):
+    """One connection's conversation, as bytes in and bytes out."""
+
+    brains: dict[str, BrainSpec]
+    description: str
+
+    @abstractmethod
+    def welcome(self, seed: int) -> bytes:
+        """The answer to the handshake."""
+
+    @abstractmethod
+    def encode_reset(self) -> bytes: ...
+
+    @abstractmethod
+    def encode_actions(self, actions: Mapping[str, Actions]) -> bytes: ...
+
+    @abstractmethod
+    def decode(self, message: bytes, filming: bool) -> Step | None:
+        """The step in a message, or None if the player says that it is quitting."""
+
+    @abstractmethod
+    def set_parameters(self, parameters: Mapping[str, float]) -> None: ...
+
+
+def allowed_actions(records: Sequence[Any], spec: BrainSpec) -> Array:
+    """On the wire true means forbidden, and an empty mask allows everything."""
+    allowed = np.ones((len(records), spec.actions.choices), bool)
+    if not spec.actions.branches:
+        return allowed
+    for row, record in enumerate(records):
+        if mask := record.action_mask:
+            if len(mask) != spec.actions.choices:
+                raise PlayerError(f"{spec.name} sent a mask of {len(mask)} for {spec.actions}.")
+            allowed[row] = [not forbidden for forbidden in mask]
+    for span in spec.actions.branch_slices:  # only a finished agent can have nothing left to choose
+        allowed[~allowed[:, span].any(1), span] = True
+    return allowed
+
+
+def single_kind_actions(sizes: Sequence[int], continuous: bool) -> ActionSpec:
+    return ActionSpec(continuous=sum(sizes)) if continuous else ActionSpec(branches=tuple(sizes))
+
+
+def as_floats(actions: Actions) -> list[list[float]]:
+    """Actions in the form that players without hybrid actions read."""
+    rows: list[list[float]] = np.concatenate([actions.continuous, actions.discrete], axis=1).tolist()
+    return rows

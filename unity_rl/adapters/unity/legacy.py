@@ -1,0 +1,137 @@
+"""The brain protocols of ML-Agents 0.4 to 0.10: API-4 to API-10."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from unity_rl.adapters.unity.codec import Codec, allowed_actions, as_floats, single_kind_actions
+from unity_rl.adapters.unity.observations import decode_image, is_record_only
+from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
+from unity_rl.errors import BadInputError, PlayerError, suggest
+from unity_rl.spec import Actions, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.wire import OK, RESET, STEP, legacy_schema
+
+
+def version_in(handshake: bytes) -> str:
+    message = legacy_schema.message_class(legacy_schema.VERSIONS[-1]).FromString(handshake)
+    return str(message.unity_output.rl_initialization_output.version)
+
+
+class LegacyCodec(Codec):
+    """A legacy agent restarts before it reports, so a done record is both a terminal and the next episode's decision."""
+
+    def __init__(self, handshake: bytes, settings: EnvSettings, side_channels: Sequence[Any]) -> None:
+        self._version = version_in(handshake)
+        if self._version not in legacy_schema.VERSIONS:
+            raise BadInputError(
+                f"The player speaks '{self._version}', and unity-rl speaks API-4 to API-10 and communicator 1.x. "
+                "Rebuild it with ML-Agents 1.0 or later."
+            )
+        unusable = [f"env.{key}" for key in settings.changed(*ENGINE_KEYS, "num_areas")]
+        if unusable or side_channels:
+            raise BadInputError(
+                f"A legacy build ({self._version}) takes no {', '.join(unusable) or 'side channels'}. Remove that; "
+                "env.train_mode chooses between the build's own training and inference speeds."
+            )
+        self._message = legacy_schema.message_class(self._version)
+        greeting = self._message.FromString(handshake).unity_output.rl_initialization_output
+        self.brains = {}
+        self.description = f"legacy brain protocol {self._version}"
+        self._settings = settings
+        self._declared = {brain.name: brain for brain in greeting.brains if self._is_external(brain)}
+        if not self._declared:
+            raise BadInputError("No brain of this build is controlled from Python. Make one External and rebuild.")
+        self._parameters = {entry.key: entry.value for entry in greeting.parameters.floats}
+        self._latest: dict[int, list[Any]] = {}  # each agent's observations at its latest decision
+        self._needs_reset = self._was_reset = False
+
+    def _is_external(self, brain: Any) -> bool:
+        if self._version == "API-4":
+            return bool(brain.brain_type == legacy_schema.EXTERNAL)
+        return bool(brain.is_training == (legacy_schema.EXTERNAL if self._version == "API-5" else 1))
+
+    def welcome(self, seed: int) -> bytes:
+        message = self._message(header={"status": OK}, unity_input={"rl_initialization_input": {"seed": seed}})
+        return bytes(message.SerializeToString())
+
+    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+        for name in parameters.keys() - self._parameters.keys():
+            raise BadInputError(f"This build has no reset parameter '{name}'. {suggest(name, self._parameters)}")
+        self._parameters |= parameters
+
+    def encode_reset(self) -> bytes:
+        self._needs_reset, self._was_reset = False, True
+        self._latest.clear()
+        floats = [{"key": name, "value": value} for name, value in self._parameters.items()]
+        return self._encode(command=RESET, parameters={"floats": floats})
+
+    def encode_actions(self, actions: Mapping[str, Actions]) -> bytes:
+        if self._needs_reset:
+            return self.encode_reset()
+        lists = {name: [{"vector": row} for row in as_floats(rows)] for name, rows in actions.items()}
+        return self._encode(command=STEP, brains=[{"key": name, "value": {"value": v}} for name, v in lists.items()])
+
+    def _encode(self, **fields: Any) -> bytes:
+        step = {"is_training": self._settings.train_mode, **fields}
+        return bytes(self._message(header={"status": OK}, unity_input={"rl_input": step}).SerializeToString())
+
+    def decode(self, message: bytes, filming: bool) -> Step | None:
+        parsed = self._message.FromString(message)
+        if parsed.header.status != OK:
+            return None
+        output = parsed.unity_output.rl_output
+        # The academy's done flag can linger in the answer to the reset that it caused.
+        self._needs_reset = output.global_done and not self._was_reset
+        brains = {}
+        for entry in sorted(output.brains, key=lambda entry: entry.key):
+            if entry.key in self._declared and (records := list(entry.value.value)):
+                brains[entry.key] = self._split(records, self.brains.get(entry.key) or self._add(entry.key, records[0]))
+        restarted, self._was_reset = (0,) if self._was_reset else (), False
+        return Step(brains, restarted=restarted)
+
+    def _add(self, name: str, record: Any) -> BrainSpec:
+        brain = self._declared[name]
+        sensors = []
+        for index, camera in enumerate(brain.cameras):
+            sensor, shape = f"visual_observation_{index}", (1 if camera.grey else 3, camera.height, camera.width)
+            sensors.append(SensorSpec(sensor, shape, pixels=True, record_only=is_record_only(sensor, self._settings)))
+        if record.vector:
+            sensors.append(SensorSpec("vector_observation", (len(record.vector),)))
+        sizes = brain.action_sizes if legacy_schema.has_branches(self._version) else [brain.action_size]
+        actions = single_kind_actions(sizes, brain.action_type == legacy_schema.CONTINUOUS)
+        self.brains[name] = BrainSpec(name, tuple(sensors), actions, "legacy")
+        return self.brains[name]
+
+    def _observations(self, record: Any, spec: BrainSpec) -> list[Any]:
+        cameras = [sensor for sensor in spec.sensors if sensor.kind == "image"]
+        vector_size = sum(sensor.shape[0] for sensor in spec.sensors if sensor.kind == "vector")
+        if (len(record.images), len(record.vector)) != (len(cameras), vector_size):
+            raise PlayerError(f"Agent {record.id} of {spec.name} sent observations that do not fit {spec}.")
+        images = [decode_image(data, camera) for data, camera in zip(record.images, cameras, strict=True)]
+        return [*images, list(record.vector)] if vector_size else images
+
+    def _split(self, records: list[Any], spec: BrainSpec) -> BrainStep:
+        seen = [self._observations(record, spec) for record in records]
+        decisions = Records.of(
+            spec,
+            [record.id for record in records],
+            list(zip(*seen, strict=True)),
+            rewards=[record.reward for record in records],
+            allowed=allowed_actions(records, spec),
+        )
+        ending = np.array([(r.done or self._needs_reset) and r.id in self._latest for r in records])
+        ended = [record for record, ends in zip(records, ending, strict=True) if ends]
+        # The true last observation is lost. The one before it stands in: the new episode's must never be used.
+        terminals = Records.of(
+            spec,
+            [record.id for record in ended],
+            [[self._latest[record.id][index] for record in ended] for index in range(len(spec.sensors))],
+            rewards=[record.reward for record in ended],
+            truncated=[record.max_step_reached or not record.done for record in ended],
+        )
+        self._latest.update(zip((record.id for record in records), seen, strict=True))
+        if self._needs_reset:
+            return BrainStep(terminals, Records.empty(spec))
+        return BrainStep(terminals, dataclasses.replace(decisions, rewards=np.where(ending, 0, decisions.rewards)))

@@ -1,0 +1,173 @@
+"""The protocol of ML-Agents 1.0 and later: communicator 1.0 to 1.5."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+from mlagents_envs.exception import UnityException
+from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
+from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
+from mlagents_envs.side_channel.side_channel_manager import SideChannelManager
+from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
+
+from unity_rl.adapters.unity.codec import Codec, allowed_actions, as_floats, single_kind_actions
+from unity_rl.adapters.unity.observations import decode_sensor, describe_sensor
+from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
+from unity_rl.errors import BadInputError, PlayerError
+from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Records, Stat, Step
+from unity_rl.wire import OK, RESET, STEP, version_numbers
+
+COMMUNICATOR = "1.5.0"
+# Unity's package 1.0.8 refuses a Python package above 0.25.999; later packages only log the number.
+PYTHON_PACKAGE = "0.25.0"
+CAPABILITIES = (
+    "baseRLCapabilities",
+    "concatenatedPngObservations",
+    "compressedChannelMapping",
+    "hybridActions",
+    "variableLengthObservation",
+    "multiAgentGroups",
+)
+_AGGREGATIONS = ("mean", "latest", "sum", "histogram")
+
+
+def greeting_in(message: bytes) -> Any:
+    return UnityMessageProto.FromString(message).unity_output.rl_initialization_output
+
+
+def describe_brain(parameters: Any, record: Any, package: tuple[int, ...], settings: EnvSettings) -> BrainSpec:
+    """A brain's parameters give its actions; only a record gives its sensors."""
+    declared = parameters.action_spec
+    actions = ActionSpec(declared.num_continuous_actions, tuple(declared.discrete_branch_sizes))
+    if actions == ActionSpec():
+        sizes = parameters.vector_action_size_deprecated
+        actions = single_kind_actions(sizes, continuous=parameters.vector_action_space_type_deprecated == 1)
+    if actions.continuous < 0 or min(actions.branches, default=1) < 1 or actions.continuous + actions.choices > 10**6:
+        raise PlayerError(f"{parameters.brain_name} declares {actions}. Correct its actions in Behavior Parameters.")
+    sentis = package >= (3,)
+    sensors = tuple(describe_sensor(o, index, sentis, settings) for index, o in enumerate(record.observations))
+    return BrainSpec(parameters.brain_name, sensors, actions, "sentis" if sentis else "barracuda")
+
+
+def decode_records(records: Sequence[Any], spec: BrainSpec, settings: EnvSettings, filming: bool = True) -> Records:
+    if not records:
+        return Records.empty(spec)
+    by_agent = [record.observations for record in records]
+    if any(len(observations) != len(spec.sensors) for observations in by_agent):
+        raise PlayerError(f"The agents of {spec.name} differ in their sensors. Give each kind its own behaviour name.")
+    observations = [
+        np.broadcast_to(np.float32(0), (len(records), *sensor.shape))
+        if sensor.record_only and not filming
+        else decode_sensor([agent[index] for agent in by_agent], sensor, settings.float_image_order)
+        for index, sensor in enumerate(spec.sensors)
+    ]
+    table = np.array([(r.id, r.reward, r.group_id, r.group_reward, r.max_step_reached) for r in records])
+    return Records(
+        ids=table[:, 0].astype(np.int64),
+        observations=observations,
+        rewards=table[:, 1].astype(np.float32),
+        groups=table[:, 2].astype(np.int64),
+        group_rewards=table[:, 3].astype(np.float32),
+        allowed=allowed_actions(records, spec),
+        truncated=table[:, 4].astype(bool),
+    )
+
+
+class ModernCodec(Codec):
+    def __init__(self, handshake: bytes, settings: EnvSettings, side_channels: Sequence[Any]) -> None:
+        greeting = greeting_in(handshake)
+        self._communicator = version_numbers(greeting.communication_version)
+        if self._communicator[:1] != (1,):
+            raise BadInputError(
+                f"The player speaks communicator '{greeting.communication_version}', and unity-rl speaks 1.x and "
+                "API-4 to API-10. Rebuild it with ML-Agents 1.0 or later."
+            )
+        if not settings.train_mode:
+            raise BadInputError("env.train_mode is for legacy builds. For this one, set env.time_scale.")
+        self.brains = {}
+        self.description = f"ML-Agents {greeting.package_version}, communicator {greeting.communication_version}"
+        self._settings = settings
+        self._package = version_numbers(greeting.package_version)
+        self._declared = {parameters.brain_name: parameters for parameters in greeting.brain_parameters}
+        self._empty: dict[str, Records] = {}
+        self._open_channels(side_channels)
+
+    def _open_channels(self, users: Sequence[Any]) -> None:
+        engine, self._parameters = EngineConfigurationChannel(), EnvironmentParametersChannel()
+        self._stats = StatsSideChannel()
+        engine.set_configuration_parameters(**{key: getattr(self._settings, key) for key in ENGINE_KEYS})
+        # The user's channel may be of a kind that we use too. Ours writes first, so theirs has the last word.
+        self._writers = [SideChannelManager([engine, self._parameters])]
+        try:
+            self._writers.append(SideChannelManager(list(users)))
+        except UnityException as error:
+            raise BadInputError(f"{error} Give each side channel once.") from None
+        self._reader = SideChannelManager(list({c.channel_id: c for c in [self._stats, *users]}.values()))
+
+    def welcome(self, seed: int) -> bytes:
+        message = UnityMessageProto(header={"status": OK})
+        welcome = message.unity_input.rl_initialization_input
+        welcome.seed, welcome.num_areas = seed, self._settings.num_areas or 1
+        welcome.communication_version, welcome.package_version = COMMUNICATOR, PYTHON_PACKAGE
+        for capability in CAPABILITIES:
+            setattr(welcome.capabilities, capability, True)
+        return bytes(message.SerializeToString())
+
+    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+        for name, value in parameters.items():
+            self._parameters.set_float_parameter(name, value)
+
+    def encode_reset(self) -> bytes:
+        return self._encode(RESET, {})
+
+    def encode_actions(self, actions: Mapping[str, Actions]) -> bytes:
+        return self._encode(STEP, actions)
+
+    def _encode(self, command: int, actions: Mapping[str, Actions]) -> bytes:
+        message = UnityMessageProto(header={"status": OK})
+        step = message.unity_input.rl_input
+        step.SetInParent()
+        step.command = command
+        step.side_channel = b"".join(writer.generate_side_channel_messages() for writer in self._writers)
+        for brain, rows in actions.items():
+            add = step.agent_actions[brain].value.add
+            for floats, continuous, discrete in zip(
+                as_floats(rows), rows.continuous.tolist(), rows.discrete.tolist(), strict=True
+            ):
+                add(vector_actions_deprecated=floats, continuous_actions=continuous, discrete_actions=discrete)
+        return bytes(message.SerializeToString())
+
+    def decode(self, message: bytes, filming: bool) -> Step | None:
+        parsed = UnityMessageProto.FromString(message)
+        if parsed.header.status != OK:
+            return None
+        output = parsed.unity_output
+        for parameters in output.rl_initialization_output.brain_parameters:
+            self._declared[parameters.brain_name] = parameters
+        brains = {}
+        for name in sorted(output.rl_output.agentInfos):  # a protobuf map's order changes from process to process
+            if records := list(output.rl_output.agentInfos[name].value):
+                spec = self.brains.get(name) or self._add_brain(name, records[0])
+                parts = [r for r in records if r.done], [r for r in records if not r.done]
+                brains[name] = BrainStep(
+                    *(decode_records(p, spec, self._settings, filming) if p else self._empty[name] for p in parts)
+                )
+        return Step(brains, self._read_side_channels(output.rl_output.side_channel))
+
+    def _add_brain(self, name: str, record: Any) -> BrainSpec:
+        if name not in self._declared:
+            raise PlayerError(f"The player sent agents of {name} without that behaviour's parameters.")
+        self.brains[name] = describe_brain(self._declared[name], record, self._package, self._settings)
+        self._empty[name] = Records.empty(self.brains[name])
+        return self.brains[name]
+
+    def _read_side_channels(self, data: bytes) -> list[Stat]:
+        if not data:
+            return []
+        try:
+            self._reader.process_side_channel_message(data)
+        except (UnityException, UnicodeDecodeError) as error:
+            raise PlayerError(f"The player sent a broken side-channel message: {error}") from None
+        stats = self._stats.get_and_reset_stats().items()
+        return [Stat(name, value, _AGGREGATIONS[how.value]) for name, values in stats for value, how in values]

@@ -1,0 +1,91 @@
+"""Decodes observations, from the wire or from a .demo file. Images come out channels first."""
+
+import io
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from unity_rl.config.settings import EnvSettings
+from unity_rl.errors import PlayerError
+from unity_rl.spec import Array, SensorSpec
+
+MAX_OBSERVATION_VALUES = 2**25  # a 4K RGB frame is 25 million
+PNG = 1
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_CHANNELS_FIRST, _CHANNELS_LAST = (1, 2, 2), (2, 2, 1)
+
+
+def is_record_only(name: str, settings: EnvSettings) -> bool:
+    return "recordingcamera" in name.lower() or any(fnmatchcase(name, pattern) for pattern in settings.record_only)
+
+
+def describe_sensor(observation: Any, index: int, channels_first: bool, settings: EnvSettings) -> SensorSpec:
+    """`channels_first` is the player's habit, which counts where the observation itself does not tell."""
+    name, shape = observation.name or f"obs_{index}", tuple(observation.shape)
+    if not 1 <= len(shape) <= 3 or min(shape) < 0 or math.prod(shape) > MAX_OBSERVATION_VALUES:
+        raise PlayerError(
+            f"Sensor {name} has shape {list(shape)}. A sensor may have 1 to 3 axes and {MAX_OBSERVATION_VALUES:,} values."
+        )
+    if len(shape) < 3:
+        return SensorSpec(name, shape)
+    properties = tuple(observation.dimension_properties)
+    if properties == _CHANNELS_LAST or not (properties == _CHANNELS_FIRST or channels_first):
+        shape = (shape[2], shape[0], shape[1])
+    pixels = observation.compression_type == PNG or any(word in name.lower() for word in ("camera", "texture"))
+    return SensorSpec(name, shape, pixels, is_record_only(name, settings))
+
+
+def decode_sensor(observations: Sequence[Any], sensor: SensorSpec, float_image_order: str) -> Array:
+    """One sensor's observations from several agents, as one array."""
+    count, size = len(observations), math.prod(sensor.shape)
+    if observations[0].compression_type == PNG:
+        return np.stack([decode_image(o.compressed_data, sensor, o.compressed_channel_mapping) for o in observations])
+    # Serialised again, the floats are the tail of their wrapper: far faster than reading them one by one.
+    wrappers = [observation.float_data.SerializeToString() for observation in observations]
+    header = 1 + math.ceil((4 * size).bit_length() / 7) if size else 0
+    if any(len(wrapper) != header + 4 * size for wrapper in wrappers):
+        raise PlayerError(f"Sensor {sensor.name} should send {size} values for each agent, and did not.")
+    values = np.frombuffer(bytearray().join(wrapper[header:] for wrapper in wrappers), "<f4")
+    if sensor.kind == "image" and float_image_order == "hwc":
+        channels, height, width = sensor.shape
+        return values.reshape(count, height, width, channels).transpose(0, 3, 1, 2)
+    return values.reshape(count, *sensor.shape)
+
+
+def decode_image(data: bytes, sensor: SensorSpec, mapping: Sequence[int] = ()) -> Array:
+    """One observation from consecutive RGB files. Entry i of `mapping` is the channel that plane i belongs to."""
+    channels, height, width = sensor.shape
+    try:
+        files = []
+        for file in _image_files(data):
+            image = Image.open(io.BytesIO(file), formats=["PNG", "JPEG"])
+            if image.size != (width, height) or len(files) > channels:
+                raise ValueError(f"it holds {image.width}x{image.height} frames, or too many")
+            files.append(np.asarray(image.convert("RGB")).transpose(2, 0, 1))
+        planes = np.concatenate(files).astype(np.float32) / np.float32(255)
+        targets = list(mapping) or ([0, 0, 0] if channels == 1 else list(range(channels)))
+        if len(targets) > len(planes) or set(targets) - {-1} != set(range(channels)):
+            raise ValueError(f"its {len(planes)} planes and the mapping {targets} do not make {channels} channels")
+    except (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError) as error:
+        raise PlayerError(f"Cannot decode the image of sensor {sensor}: {error}.") from None
+    if targets[:channels] == list(range(channels)) and max(targets[channels:], default=-1) == -1:
+        return planes[:channels]
+    return np.stack([planes[np.flatnonzero(np.equal(targets, channel))].mean(0) for channel in range(channels)])
+
+
+def _image_files(data: bytes) -> Iterator[bytes]:
+    if not data.startswith(_PNG_SIGNATURE):
+        yield data
+    start = 0
+    while data.startswith(_PNG_SIGNATURE, start):
+        end, kind = start + len(_PNG_SIGNATURE), b""
+        while kind != b"IEND":  # walk the chunks: the signature can also occur inside compressed data
+            length, kind = struct.unpack_from(">I4s", data, end)
+            end += length + 12
+        yield data[start:end]
+        start = end

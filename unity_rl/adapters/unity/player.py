@@ -1,0 +1,188 @@
+"""One Unity player, launched from a build or started in the Editor."""
+
+import dataclasses
+import logging
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.unity import legacy, modern
+from unity_rl.adapters.unity.codec import Codec
+from unity_rl.adapters.unity.process import PlayerProcess
+from unity_rl.adapters.unity.transport import Call, Transport
+from unity_rl.config.settings import EnvSettings
+from unity_rl.errors import PlayerError
+from unity_rl.spec import Actions, Step
+from unity_rl.wire import LEGACY_METHOD, MAX_MESSAGE_BYTES
+
+EDITOR_PORT = 5004
+POLL_SECONDS = 0.1
+log = logging.getLogger(__name__)
+
+
+def _is_handshake(call: Call) -> bool:
+    try:
+        if call.method == LEGACY_METHOD:
+            return bool(legacy.version_in(call.message))
+        return bool(modern.greeting_in(call.message).communication_version)
+    except DecodeError:
+        return False
+
+
+class UnityPlayer(Env):
+    """Starts at once and shakes hands on first use, so that several players load side by side."""
+
+    def __init__(
+        self,
+        command: Sequence[str] | None,
+        settings: EnvSettings,
+        seed: int,
+        port: int | None = None,
+        log_file: Path | None = None,
+        side_channels: Sequence[Any] = (),
+    ) -> None:
+        """Without a command, wait for the Editor."""
+        self.brains = {}
+        self.description = "not connected"
+        self._settings, self._seed, self._side_channels = settings, seed, side_channels
+        self._parameters: dict[str, float] = {}
+        self._codec: Codec | None = None
+        self._process: PlayerProcess | None = None
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._owes_reply = self._has_stepped = self._resetting = self._closed = False
+        self._transport = Transport(port or (None if command else EDITOR_PORT), _is_handshake)
+        self._waiting_since = time.monotonic()
+        try:
+            if command:
+                self._launch(command, log_file)
+            else:
+                log.info(f"Listening on port {self._transport.port}: press Play in the Unity Editor.")
+        except BaseException:
+            self.close()
+            raise
+
+    def _launch(self, command: Sequence[str], log_file: Path | None) -> None:
+        if log_file is None:
+            self._scratch = tempfile.TemporaryDirectory(prefix="unity-rl-", ignore_cleanup_errors=True)
+            log_file = Path(self._scratch.name) / "player.log"
+        port = str(self._transport.port)
+        arguments = ["-nographics", "-batchmode"] if self._settings.no_graphics else []
+        arguments += ["--mlagents-port", port, "--port", port]  # modern and legacy players each look for their own
+        if "-logfile" not in map(str.lower, self._settings.args):
+            arguments += ["-logFile", str(log_file.absolute())]
+        self._process = PlayerProcess([*command, *arguments, *self._settings.args], log_file)
+
+    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+        self._parameters |= parameters
+
+    def notify(self, on_ready: Callable[[], None]) -> None:
+        self._transport.on_call = on_ready
+
+    def ready(self) -> bool:
+        if self._codec is None and self._transport.has_call():
+            self._shake_hands(self._next_call())
+        if self._codec and not self._resetting and not self._has_stepped and self._transport.has_call():
+            self._next_call()  # the empty message that waits for the first reset
+            self._send_reset()
+        return (self._transport.has_call() and (self._resetting or self._has_stepped)) or self._fault() is not None
+
+    def reset(self) -> Step:
+        if self._has_stepped:
+            if not self._owes_reply:
+                self.receive()
+            self._send_reset()
+        return self.receive()
+
+    def send(self, actions: Mapping[str, Actions]) -> None:
+        self._reply(self._informed_codec().encode_actions(actions))
+
+    def receive(self) -> Step:
+        if self._codec is None:
+            self._shake_hands(self._next_call())
+        if not self._has_stepped and not self._resetting:
+            self._next_call()
+            self._send_reset()
+        assert self._codec
+        try:
+            step = self._codec.decode(self._next_call().message, self.filming)
+        except DecodeError as error:
+            raise PlayerError(f"The player sent a message that cannot be read: {error}") from None
+        if step is None:
+            raise self._error("The player quit." if self._process else "Play was stopped in the Editor.")
+        self._has_stepped, was_reset, self._resetting = True, self._resetting, False
+        return dataclasses.replace(step, restarted=(0,)) if was_reset else step
+
+    def _shake_hands(self, call: Call) -> None:
+        kind = legacy.LegacyCodec if call.method == LEGACY_METHOD else modern.ModernCodec
+        self._codec = kind(call.message, self._settings, self._side_channels)
+        self.brains, self.description = self._codec.brains, self._codec.description
+        self._reply(self._codec.welcome(self._seed))
+
+    def _informed_codec(self) -> Codec:
+        assert self._codec
+        self._codec.set_parameters(self._parameters)
+        self._parameters = {}
+        return self._codec
+
+    def _send_reset(self) -> None:
+        self._reply(self._informed_codec().encode_reset())
+        self._resetting = True
+
+    def _reply(self, message: bytes) -> None:
+        self._owes_reply, self._waiting_since = False, time.monotonic()
+        self._transport.reply(message)
+
+    def _next_call(self) -> Call:
+        while (call := self._transport.next_call(POLL_SECONDS)) is None:
+            if fault := self._fault():
+                raise self._error(fault)
+        self._owes_reply = True
+        return call
+
+    def _fault(self) -> str | None:
+        if self._process is None:
+            return None  # an Editor may be paused for as long as its user likes
+        if (status := self._process.exit_status()) is not None:
+            exited = f"The player exited with status {status}" + f" (signal {status - 128})" * (128 < status < 160)
+            if self._codec is None:
+                return f"{exited} before it connected. On a machine without a display, pass --no-graphics."
+            return f"{exited}. It crashed, quit, or sent a message over {MAX_MESSAGE_BYTES >> 20} MiB."
+        timeout = self._settings.timeout_wait
+        if time.monotonic() - self._waiting_since < timeout:
+            return None
+        if self._codec is None:
+            return (
+                f"The player never connected in {timeout:g} s. Check that the build's first scene has an Agent, try "
+                "--no-graphics, or raise --timeout-wait if it loads slowly."
+            )
+        if not self._has_stepped:
+            return (
+                f"The player connected, but no agent asked for a decision in {timeout:g} s. Give each agent a Decision "
+                "Requester or call RequestDecision, and set its Behavior Type to Default."
+            )
+        return (
+            f"The player hung: no agent asked for a decision in {timeout:g} s. A scene whose last agent is destroyed "
+            "or disabled goes silent like this. Raise --timeout-wait if it is only slow."
+        )
+
+    def _error(self, cause: str) -> PlayerError:
+        return PlayerError(f"{cause}\n{self._process.log_tail()}" if self._process else cause)
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._transport.dismiss()
+        try:
+            if self._process:
+                # Only a stepping player obeys the closing status; one that is hung or has not been reset runs on.
+                self._process.stop(grace=5 if self._has_stepped and (self._owes_reply or not self._fault()) else 0)
+        finally:
+            self._transport.close()
+            if self._scratch:
+                self._scratch.cleanup()

@@ -1,0 +1,100 @@
+"""Finds a build's executable and runs it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from unity_rl.config.loading import user_path
+from unity_rl.errors import BadInputError
+
+SUFFIXES = {"linux": (".x86_64", ".x86"), "darwin": (".app",), "win32": (".exe", ".cmd")}
+KNOWN_SUFFIXES = {suffix for suffixes in SUFFIXES.values() for suffix in suffixes}
+BUILDS_FOLDER = Path("envs")
+
+
+def find_build(name: str, platform: str = sys.platform) -> Path | None:
+    """The executable for a path with or without its extension, a build's folder, or a name under envs/."""
+    suffixes = SUFFIXES.get(platform, SUFFIXES["linux"])
+    places = [user_path(name), BUILDS_FOLDER / user_path(name)]
+    for place in places:
+        for candidate in _candidates(place, suffixes):
+            if executable := _executable_in(candidate):
+                if platform != "win32" and not os.access(executable, os.X_OK):
+                    raise BadInputError(f'The build {executable} is not executable. Run: chmod +x "{executable}"')
+                return executable.absolute()
+    for place in places:
+        for candidate in _candidates(place, sorted(KNOWN_SUFFIXES)):
+            if _executable_in(candidate):
+                raise BadInputError(f"{candidate} is a build for another system. Build the scene for {platform}.")
+    return None
+
+
+def _candidates(place: Path, suffixes: Sequence[str]) -> list[Path]:
+    stem = place.with_suffix("") if place.suffix in KNOWN_SUFFIXES else place
+    exact = [place] if place.suffix in suffixes else []
+    inside = [path for suffix in suffixes for path in sorted(stem.glob(f"*{suffix}"))] if stem.is_dir() else []
+    inside = [path for path in inside if not path.name.startswith("UnityCrashHandler")]
+    if len({path.stem for path in inside}) > 1:
+        inside = [path for path in inside if path.stem == stem.name]
+    return [*exact, *(Path(f"{stem}{suffix}") for suffix in suffixes), stem, *inside]
+
+
+def _executable_in(path: Path) -> Path | None:
+    if path.suffix == ".app":
+        return next((file for file in sorted(path.glob("Contents/MacOS/[!.]*")) if file.is_file()), None)
+    return path if path.is_file() else None
+
+
+class PlayerProcess:
+    """A launched player, under a watchdog that ends it if this process dies."""
+
+    def __init__(self, command: Sequence[str], log: Path) -> None:
+        self._logs = [log, log.with_suffix(".out")]
+        log.parent.mkdir(parents=True, exist_ok=True)
+        for earlier in filter(Path.exists, self._logs):
+            earlier.replace(earlier.with_stem(f"{earlier.stem}-previous"))
+        environment = dict(os.environ)
+        for variable in ("no_proxy", "no_grpc_proxy"):  # a proxy would capture the player's call to localhost
+            environment[variable] = ",".join(filter(None, [environment.get(variable), "localhost,127.0.0.1,::1"]))
+        apart = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)  # Ctrl-C is for the trainer, which closes players
+        watchdog = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py"))]
+        with self._logs[1].open("wb") as output:
+            self._process = subprocess.Popen(
+                [*watchdog, *command],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=environment,
+                start_new_session=True,
+                creationflags=apart,
+            )
+
+    def exit_status(self) -> int | None:
+        return self._process.poll()
+
+    def log_tail(self, lines: int = 12) -> str:
+        tail = []
+        for log in filter(Path.is_file, self._logs):
+            with log.open("rb") as file:
+                file.seek(max(0, log.stat().st_size - 4000))
+                tail += [line for line in file.read().decode(errors="replace").splitlines() if line.strip()][-lines:]
+        return (
+            "\n".join(["The end of the player's log:", *(f"  {line}" for line in tail)])
+            if tail
+            else "Its log is empty."
+        )
+
+    def stop(self, grace: float) -> None:
+        """Wait that many seconds for the player to leave by itself, then end it and all that it started."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(grace)
+        assert self._process.stdin
+        self._process.stdin.close()
+        if sys.platform != "win32":
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()

@@ -1,0 +1,1 @@
+"""Typed, frozen settings, and the ways that they come in."""

@@ -1,0 +1,134 @@
+"""Each algorithm's settings. Variants of an algorithm differ only in their defaults."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from unity_rl.config.section import Section, Whole, setting
+
+Layers = tuple[Annotated[Whole, Field(ge=1, le=16384)], ...]
+Sharing = Literal["shared", "per_agent"]
+
+
+def variant(kind: type[Section], key: str, default: Any) -> Any:
+    """The same setting with another default."""
+    field = kind.model_fields[key]
+    limits = {name: getattr(limit, name) for limit in field.metadata for name in limit.__slots__}
+    return setting(default, field.description or "", **limits)
+
+
+class AgentSettings(Section):
+    """What every algorithm takes."""
+
+    uses_teams: ClassVar[bool] = False
+
+    gamma: float = setting(0.99, "The discount for each decision.", ge=0, le=1)
+    normalize: bool = setting(True, "Normalise vector observations by their running mean and deviation.")
+    normalize_rewards: bool = setting(True, "Scale rewards by their running size, for learning only.")
+    layer_norm: bool = setting(True, "Layer normalisation in hidden layers.")
+    activation: Literal["relu", "tanh", "swish"] = setting("relu", "The hidden layers' activation.")
+    weight_decay: float = setting(0.0, "Decoupled weight decay.", ge=0)
+    max_grad_norm: float | None = setting(None, "Clip each network's gradient to this norm.", gt=0)
+    lr_schedule: Literal["constant", "linear"] = setting("constant", "`linear` takes learning rates to 0 over the run.")
+    random_shift: Whole = setting(0, "Shift training images at random by up to this many pixels.", ge=0, le=64)
+    init_actors: str | None = setting(None, "A run whose actors this one starts from.")
+
+    def scaled(self, steps: int, agents: int) -> Self:
+        """These settings with each automatic value fixed, for a run of that length with that many agents."""
+        automatic = self._automatic(steps, agents)
+        return self.model_copy(update={key: value for key, value in automatic.items() if getattr(self, key) is None})
+
+    def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
+        return {}
+
+
+class ActorCriticSettings(AgentSettings):
+    actor_layers: Layers = setting((64, 64), "The widths of the actor's hidden layers.")
+    critic_layers: Layers = setting((128, 128), "The widths of the critic's hidden layers.")
+    actor_lr: float = setting(1e-3, "The actor's learning rate.", gt=0)
+    critic_lr: float = setting(1e-3, "The learning rate of the critic and the sensor encoders.", gt=0)
+    init_critics: str | None = setting(None, "A run whose critics this one starts from.")
+
+
+class ReplaySettings(AgentSettings):
+    batch_size: Whole = setting(128, "Transitions in each update.", ge=1, le=2**20)
+    replay_size: Whole | None = setting(
+        None, "Decisions that replay holds. Default: the run's steps, at most a million or half the free memory.", ge=2
+    )
+    replay: Sharing = setting("shared", "One replay buffer for all agents, or one for each.")
+    warmup_steps: Whole | None = setting(
+        None, "Decisions taken at random before learning. Default: a twentieth of the run, at most 1,000.", ge=0
+    )
+    update_every: float | None = setting(
+        None,
+        "Decisions between rounds of updates. Default: the number of agents; at most 32, less in short runs.",
+        gt=0,
+    )
+    updates_per_round: Whole = setting(1, "Updates in each round.", ge=1)
+    n_step: Whole = setting(5, "Rewards summed before bootstrapping.", ge=1, le=1000)
+    tau: float = setting(0.02, "How far target networks move at each of their updates.", gt=0, le=1)
+
+    def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
+        return {
+            "warmup_steps": min(steps // 20, 1000),
+            "update_every": float(max(1, min(agents, steps // 2500, 32))),
+        }
+
+
+class DDPGSettings(ActorCriticSettings, ReplaySettings):
+    noise: Literal["ou", "gaussian"] = setting("ou", "Exploration noise: Ornstein-Uhlenbeck, or independent Gaussian.")
+    noise_scale: float = setting(0.3, "The noise's standard deviation at the start.", ge=0)
+    noise_final: float | None = setting(None, "The deviation after decay. Default: a third of noise_scale.", ge=0)
+    noise_decay: float = setting(0.5, "The share of the run over which the noise decays.", gt=0, le=1)
+    ou_theta: float = setting(0.15, "How fast Ornstein-Uhlenbeck noise returns to zero.", gt=0, le=1)
+    gumbel_temperature: float = setting(1.0, "The temperature of the relaxed gradient for discrete actions.", gt=0)
+    action_penalty: float = setting(1e-3, "A penalty on the actor's raw outputs, against saturation.", ge=0)
+    twin_critics: bool = setting(False, "Take the lower of two critics in targets (TD3).")
+    policy_delay: Whole = setting(1, "Critic updates for each actor and target update (TD3).", ge=1)
+    target_noise: float = setting(0.0, "The deviation of the noise on target actions (TD3).", ge=0)
+    target_noise_clip: float = setting(0.5, "The bound on that noise.", ge=0)
+
+    def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
+        return super()._automatic(steps, agents) | {"noise_final": round(self.noise_scale / 3, 6)}
+
+
+class TD3Settings(DDPGSettings):
+    twin_critics: bool = variant(DDPGSettings, "twin_critics", True)
+    policy_delay: Whole = variant(DDPGSettings, "policy_delay", 2)
+    target_noise: float = variant(DDPGSettings, "target_noise", 0.2)
+
+
+class SharingSettings(Section):
+    """How a team shares its networks. Independent agents learn as teams of one, with these defaults."""
+
+    actors: Sharing = setting("shared", "One actor for a policy's agents, or one for each slot of the team.")
+    critics: Sharing = setting("shared", "One critic for the team, told whose value to give, or one for each slot.")
+    critic_input: Literal["central", "local"] = setting("central", "What a critic sees: the team, or its own agent.")
+
+
+class MADDPGSettings(SharingSettings, DDPGSettings):
+    uses_teams = True
+
+    other_actions: Literal["replay", "current"] = setting(
+        "replay", "The other agents' actions in the actor's loss: from replay, or from their current actors."
+    )
+
+    @model_validator(mode="after")
+    def _others_are_visible(self) -> Self:
+        if self.critic_input == "local" and self.other_actions == "current":
+            raise ValueError(
+                "other_actions=current needs critic_input=central, since a local critic sees no other agent's action"
+            )
+        return self
+
+
+class MATD3Settings(TD3Settings, MADDPGSettings):
+    pass
+
+
+ALGORITHMS: dict[str, type[AgentSettings]] = {
+    "ddpg": DDPGSettings,
+    "td3": TD3Settings,
+    "maddpg": MADDPGSettings,
+    "matd3": MATD3Settings,
+}

@@ -1,0 +1,85 @@
+"""Builds a configuration from a file and from overrides of single keys."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from unity_rl.config.brains import check_early
+from unity_rl.config.section import Key, validate
+from unity_rl.config.settings import Config
+from unity_rl.config.yaml_reader import Document, read_document
+from unity_rl.errors import BadInputError
+
+PathLike = str | os.PathLike[str]
+
+
+def user_path(text: PathLike) -> Path:
+    """A path as people write it: with `~`, and perhaps with Windows separators on another system."""
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    return path if os.path.lexists(path) or "\\" not in str(text) else user_path(str(text).replace("\\", "/"))
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """The values of `--set KEY=VALUE` flags, by dotted key."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or not key:
+            raise BadInputError(f"--set {assignment}: write KEY=VALUE, as in --set agent.gamma=0.95.")
+        structured = text[:1] in ("[", "{", "'", '"') or text in ("", "null")
+        values[key] = Document(text, f"--set {key}").values if structured else text
+    return values
+
+
+def load_config(
+    source: PathLike | Mapping[str, Any] | None = None, overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """Read a YAML file or nested mapping, then apply overrides by dotted key."""
+    values: Any = source
+    sources: dict[Key, str] = {}
+    if isinstance(source, str | os.PathLike):
+        document = read_document(user_path(source))
+        if document.duplicates:
+            raise BadInputError("\n".join(document.duplicates) + " Keep one.")
+        values, sources = document.values, document.sources
+    if not isinstance(values, Mapping | None):
+        raise BadInputError(f"{source} should hold sections such as 'env:' and 'agent:'. See `unity-rl settings`.")
+    values = _plain(values or {})
+    for dotted, value in (overrides or {}).items():
+        key = tuple(dotted.split(".", 2 if dotted.startswith("env.parameters.") else -1))
+        _assign(values, key, _plain(value))
+        sources[key] = "As given"
+    config = validate(Config, _without_empty_sections(values), sources=sources)
+    check_early(config, sources)
+    return config
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(inner) for key, inner in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _assign(values: dict[str, Any], key: Key, value: Any) -> None:
+    for part in key[:-1]:
+        if values.get(part) is None:
+            values[part] = {}
+        values = values[part]
+        if not isinstance(values, dict):
+            raise BadInputError(f"Cannot set {'.'.join(key)}: '{part}' is not a section. See `unity-rl settings`.")
+    if isinstance(value, dict) and isinstance(values.get(key[-1]), dict):
+        for name, inner in value.items():
+            _assign(values, (key[-1], name), inner)
+    else:
+        values[key[-1]] = value
+
+
+def _without_empty_sections(values: dict[str, Any]) -> dict[str, Any]:
+    values = {name: {} if section is None else section for name, section in values.items()}
+    if isinstance(brains := values.get("brains"), dict):
+        values["brains"] = {name: {} if section is None else section for name, section in brains.items()}
+    if isinstance(env := values.get("env"), dict):
+        collections = ("parameters", "args", "record_only")
+        values["env"] = {key: value for key, value in env.items() if value is not None or key not in collections}
+    return values

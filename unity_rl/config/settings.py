@@ -1,0 +1,116 @@
+"""Every setting outside the algorithms' own."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from unity_rl.config.section import Section, Whole, setting
+
+# Unity's side channels carry ASCII names and 32-bit floats.
+ParameterName = Annotated[str, Field(pattern=r"^[ -~]+$")]
+ParameterValue = Annotated[float, Field(ge=-3.4e38, le=3.4e38)]
+ENGINE_KEYS = ("width", "height", "quality_level", "time_scale", "target_frame_rate", "capture_frame_rate")
+
+
+class EnvSettings(Section):
+    path: str = setting(
+        "ball",
+        "A build's path or its name under envs/, `editor`, a built-in scene, `gym:ID` or `pettingzoo:MODULE`.",
+        min_length=1,
+    )
+    args: tuple[str, ...] = setting((), "Further arguments for the player.")
+    num_envs: Whole = setting(1, "Players to run side by side.", ge=1, le=4096)
+    num_areas: Whole | None = setting(None, "Training areas in each player. Default: the scene's own.", ge=1, le=10**5)
+    base_port: Whole | None = setting(
+        None, "The first player's port. Default: a free one, or 5004 for the Editor.", ge=1, le=65535
+    )
+    timeout_wait: float = setting(60.0, "Seconds to wait for a launched player.", gt=0)
+    max_restarts: Whole = setting(10, "How many crashed or hung players a run may replace.", ge=0)
+    no_graphics: bool = setting(False, "Launch without rendering. Camera sensors then see nothing.")
+    time_scale: float = setting(20.0, "Unity's time scale.", gt=0, le=1e6)
+    width: Whole = setting(84, "The player window's width.", ge=1, le=16384)
+    height: Whole = setting(84, "The player window's height.", ge=1, le=16384)
+    quality_level: Whole = setting(5, "Unity's quality level.", ge=0, le=1000)
+    target_frame_rate: Whole = setting(-1, "Unity's target frame rate; -1 is unlimited.", ge=-1, le=10**6)
+    capture_frame_rate: Whole = setting(60, "Unity's capture frame rate; 0 follows the clock.", ge=0, le=10**6)
+    train_mode: bool = setting(True, "Legacy builds: use the training speed and resolution, not the inference ones.")
+    parameters: dict[ParameterName, ParameterValue] = setting(
+        {}, "Environment parameters, or a legacy build's reset parameters."
+    )
+    record_only: tuple[str, ...] = setting(
+        (), "Cameras that policies ignore, by name or pattern, besides those with RecordingCamera in their name."
+    )
+    float_image_order: Literal["hwc", "chw"] = setting(
+        "hwc", "The order of an uncompressed image's floats. Unity's own sensors write hwc in every version."
+    )
+    bad_numbers: Literal["stop", "drop"] = setting(
+        "stop", "On a NaN or infinity from the scene: stop the run, or drop that agent's episode."
+    )
+    blank_cameras: Literal["stop", "warn"] = setting("stop", "When a policy's camera shows one flat colour throughout.")
+    in_process: bool = setting(False, "Built-in scenes: simulate in this process instead of over Unity's wire.")
+    pixels: Whole | None = setting(
+        None, "Gymnasium: observe rendered frames, scaled to this side length.", ge=4, le=512
+    )
+    frame_stack: Whole = setting(1, "Gymnasium: observe this many recent observations, oldest first.", ge=1, le=64)
+
+
+class RunSettings(Section):
+    id: str | None = setting(None, "The run folder's name. Default: the scene's name, numbered if that is taken.")
+    results_dir: str = setting("models", "Where run folders go.", min_length=1)
+    seed: Whole = setting(1, "Seeds the players, the networks and exploration.", ge=0, lt=2**31)
+    steps: Whole | None = setting(
+        None, "Stop after this many agent decisions. Default: 500,000, or a built-in scene's own.", ge=1
+    )
+    episodes: Whole | None = setting(None, "Stop after this many agent episodes.", ge=1)
+    target_return: float | None = setting(
+        None, "Stop when every brain evaluates at or above this. A built-in scene brings one unless a length is given."
+    )
+    device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    threads: Whole | None = setting(None, "Torch's threads. Default: from the cores that the players leave.", ge=1)
+    checkpoint_seconds: float = setting(120.0, "Seconds between checkpoints.", gt=0)
+    live: bool = setting(False, "Show the reward plot in a window while training.")
+
+
+class EvalSettings(Section):
+    episodes: Whole = setting(10, "Episodes for each brain, rounded up to an equal number for each agent.", ge=1)
+    every: Whole | None = setting(
+        None, "Steps between evaluations. Default: up to 20 evaluations that take under a fifth of the run.", ge=1
+    )
+    max_steps: Whole | None = setting(
+        None, "Decisions after which an evaluation is cut short. Default: a fifth of run.steps, at least 50,000.", ge=1
+    )
+
+
+class GifSettings(Section):
+    final: bool | None = setting(None, "Record episode.gif when training ends. Default: unless the scene is a build.")
+    every_evaluation: bool = setting(False, "Record a GIF into gifs/ at each evaluation.")
+    brain: str | None = setting(None, "The brain to follow. Default: the first that has a camera.")
+    sensor: str | None = setting(None, "The camera, by name or position. Default: a recording camera, or the first.")
+    max_frames: Whole = setting(500, "Longer episodes are thinned evenly to this many frames.", ge=2, le=5000)
+    fps: float = setting(20.0, "Frames a second.", ge=1, le=50)
+
+
+class TeamSettings(Section):
+    arenas: Whole = setting(
+        1, "Splits a player's ungrouped agents into this many teams, by id within each brain.", ge=1
+    )
+    max_size: Whole | None = setting(
+        None, "A team's slots for each policy. Default: the most members seen before training starts.", ge=1, le=256
+    )
+    join: tuple[tuple[Whole, ...], ...] = setting((), "Lists of Unity group ids that one critic sees together.")
+
+
+class Config(Section):
+    """A whole configuration. `agent` and `brains` stay plain until the scene shows which algorithm each brain needs."""
+
+    env: EnvSettings = EnvSettings()
+    run: RunSettings = RunSettings()
+    agent: dict[str, Any] = setting({}, "The algorithm and its settings.")
+    brains: dict[str, dict[str, Any]] = setting({}, "Overrides of `agent`, by behaviour name.")
+    teams: TeamSettings = TeamSettings()
+    eval: EvalSettings = EvalSettings()
+    gif: GifSettings = GifSettings()
+
+    def replace(self, **sections: dict[str, Any]) -> "Config":
+        """A copy with some keys of some sections changed."""
+        return self.model_copy(update={k: getattr(self, k).model_copy(update=v) for k, v in sections.items()})

@@ -1,0 +1,110 @@
+"""Reads YAML as people save it. Scalars stay text, so each setting's own type decides what `5e5`, `010` or `no` is."""
+
+import codecs
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from unity_rl.config.section import Key
+from unity_rl.errors import BadInputError
+
+MAX_BYTES = 2**20
+MAX_VALUES = 100_000  # after aliases are expanded
+MAX_DEPTH = 20
+
+
+class Document:
+    """The values of one YAML text, and where each key was written."""
+
+    def __init__(self, text: str, origin: str) -> None:
+        self.sources: dict[Key, str] = {}
+        self.duplicates: list[str] = []
+        self._origin = origin
+        self._values_left = MAX_VALUES
+        try:
+            root = yaml.compose(text, yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:
+            raise BadInputError(self._explain(error, text)) from None
+        except (yaml.YAMLError, RecursionError) as error:
+            raise BadInputError(f"{origin} is not a YAML text file ({str(error).splitlines()[0]}).") from None
+        self.values: Any = None if root is None else self._convert(root, ())
+
+    def _explain(self, error: yaml.MarkedYAMLError, text: str) -> str:
+        line = error.problem_mark.line if error.problem_mark else 0
+        written = (text.splitlines() + [""] * (line + 1))[line]
+        remedy = "Check the indentation, the colons and the quotes."
+        if "\t" in written:
+            remedy = "YAML allows no tab here: use spaces."
+        elif "\\" in written:
+            remedy = "Put a Windows path in single quotes, or in none."
+        return f"{self._origin}, line {line + 1}: {error.problem}. {remedy}"
+
+    def _place(self, node: yaml.Node) -> str:
+        return f"{self._origin}, line {node.start_mark.line + 1}"
+
+    def _convert(self, node: yaml.Node, key: Key) -> Any:
+        self._values_left -= 1
+        if self._values_left < 0 or len(key) > MAX_DEPTH:
+            raise BadInputError(
+                f"{self._place(node)}: more than {MAX_VALUES:,} values or {MAX_DEPTH} levels. Look for a runaway alias."
+            )
+        if isinstance(node, yaml.SequenceNode):
+            return [self._convert(item, (*key, str(index))) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._convert_mapping(node, key)
+        if node.tag.endswith(":null"):
+            return None
+        if any(ord(letter) < 32 and letter != "\n" for letter in node.value):
+            raise BadInputError(f"{self._place(node)}: {node.value!r:.60} holds an escape. Use single quotes.")
+        return node.value
+
+    def _convert_mapping(self, node: yaml.MappingNode, key: Key) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for name_node, value_node in node.value:
+            if not isinstance(name_node, yaml.ScalarNode):
+                raise BadInputError(f"{self._place(name_node)}: a key should be a plain name.")
+            name = unicodedata.normalize("NFC", name_node.value)
+            value = self._convert(value_node, (*key, name))
+            if name == "<<":
+                for parent in value if isinstance(value, list) else [value]:
+                    if not isinstance(parent, dict):
+                        raise BadInputError(f"{self._place(name_node)}: '<<' should refer to a section.")
+                    merged = parent | merged
+                continue
+            if name in own:
+                first = self.sources[*key, name].rpartition(", ")[2]
+                self.duplicates.append(f"{self._place(name_node)}: duplicate key '{name}', first given on {first}.")
+            self.sources[*key, name] = self._place(name_node)
+            own[name] = value
+        return merged | own
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInputError(f"Cannot read the configuration {path}: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise BadInputError(f"{path} is over {MAX_BYTES // 2**20} MiB, too large for a configuration. Check the path.")
+    # Text pasted from a web page is often indented with no-break spaces.
+    return Document(_decode(data, path).replace("\u00a0", " "), str(path))
+
+
+def _decode(data: bytes, path: Path) -> str:
+    encoding = "utf-8-sig"
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif 0 in data[:2]:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    for candidate in (encoding, "cp1252"):  # the second is what old Windows editors call ANSI
+        try:
+            return data.decode(candidate)
+        except UnicodeDecodeError:
+            continue
+    raise BadInputError(f"{path} is not text. Save it as UTF-8.")

@@ -1,0 +1,235 @@
+"""The plain arrays that every layer speaks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Runtime = Literal["sentis", "barracuda", "legacy"]
+
+# Unity's agent and group ids are 32-bit. Each player's are shifted by its own multiple of this.
+PLAYER_STRIDE = 1 << 32
+
+
+def player_of(agent_id: int) -> int:
+    return (agent_id + PLAYER_STRIDE // 2) // PLAYER_STRIDE
+
+
+def local_id(agent_id: int) -> int:
+    """The id as the player itself knows it."""
+    return agent_id - player_of(agent_id) * PLAYER_STRIDE
+
+
+@dataclass(frozen=True)
+class SensorSpec:
+    """One observation: a vector, a buffer (entities, features) or an image (channels, height, width)."""
+
+    name: str
+    shape: tuple[int, ...]
+    pixels: bool = False  # values are multiples of 1/255 in [0, 1], so a byte holds each
+    record_only: bool = False
+
+    @property
+    def kind(self) -> str:
+        return ("vector", "buffer", "image")[len(self.shape) - 1]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind} {'x'.join(map(str, self.shape))}{', recording only' * self.record_only})"
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    continuous: int = 0
+    branches: tuple[int, ...] = ()
+
+    @property
+    def choices(self) -> int:
+        """The width of a mask: all branches end to end."""
+        return sum(self.branches)
+
+    @property
+    def branch_slices(self) -> list[slice]:
+        return [slice(start, stop) for start, stop in pairwise(accumulate(self.branches, initial=0))]
+
+    def __str__(self) -> str:
+        continuous = [f"{self.continuous} continuous"] if self.continuous else []
+        discrete = [f"discrete branches {list(self.branches)}"] if self.branches else []
+        return " and ".join(continuous + discrete) or "none"
+
+
+def behavior_of(brain: str) -> str:
+    """`Striker` for the brain `Striker?team=1`."""
+    return brain.partition("?team=")[0]
+
+
+@dataclass(frozen=True)
+class BrainSpec:
+    """What one brain senses and does. `runtime` is what will run its exported model in Unity."""
+
+    name: str
+    sensors: tuple[SensorSpec, ...]
+    actions: ActionSpec
+    runtime: Runtime = "sentis"
+
+    @property
+    def behavior(self) -> str:
+        return behavior_of(self.name)
+
+    @property
+    def sensed(self) -> list[int]:
+        """The positions of the sensors that a policy reads."""
+        return [index for index, sensor in enumerate(self.sensors) if not sensor.record_only]
+
+    def fits(self, other: "BrainSpec") -> bool:
+        """Whether one policy can serve both brains."""
+        mine, theirs = ([spec.sensors[index].shape for index in spec.sensed] for spec in (self, other))
+        return mine == theirs and self.actions == other.actions
+
+    def __str__(self) -> str:
+        return f"sensors {', '.join(map(str, self.sensors)) or 'none'}; actions {self.actions}"
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+        sensors = tuple(SensorSpec(**{**sensor, "shape": tuple(sensor["shape"])}) for sensor in data["sensors"])
+        actions = ActionSpec(data["actions"]["continuous"], tuple(data["actions"]["branches"]))
+        return cls(data["name"], sensors, actions, data["runtime"])
+
+
+@dataclass(frozen=True)
+class Records:
+    """One row for each agent that reports. A reward belongs to that agent's previous action."""
+
+    ids: Array
+    observations: Sequence[Array]  # float32, one array for each sensor
+    rewards: Array
+    groups: Array  # 0 for an agent without a group
+    group_rewards: Array
+    allowed: Array  # (agents, choices), true where a discrete action may be taken
+    truncated: Array  # for terminals: a time limit ended the episode, so the future still has value
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: Array | slice) -> "Records":
+        return Records(
+            self.ids[rows],
+            [observation[rows] for observation in self.observations],
+            self.rewards[rows],
+            self.groups[rows],
+            self.group_rewards[rows],
+            self.allowed[rows],
+            self.truncated[rows],
+        )
+
+    @classmethod
+    def of(cls, spec: BrainSpec, ids: Any, observations: Sequence[Any], **given: Any) -> "Records":
+        """Records with no reward, no group and every action allowed, except as given."""
+        count = len(ids)
+        return cls(
+            ids=np.asarray(ids, np.int64),
+            observations=[
+                np.asarray(values, np.float32).reshape(count, *sensor.shape)
+                for values, sensor in zip(observations, spec.sensors, strict=True)
+            ],
+            rewards=np.full(count, given.get("rewards", 0), np.float32),
+            groups=np.full(count, given.get("groups", 0), np.int64),
+            group_rewards=np.full(count, given.get("group_rewards", 0), np.float32),
+            allowed=np.full((count, spec.actions.choices), given.get("allowed", True), bool),
+            truncated=np.full(count, given.get("truncated", False), bool),
+        )
+
+    @classmethod
+    def empty(cls, spec: BrainSpec) -> "Records":
+        return cls.of(spec, [], [[] for _ in spec.sensors])
+
+    @classmethod
+    def join(cls, parts: Sequence["Records"]) -> "Records":
+        if len(parts) == 1:
+            return parts[0]
+        observations = [np.concatenate(sensor) for sensor in zip(*(part.observations for part in parts), strict=True)]
+        columns = [name for name in vars(parts[0]) if name != "observations"]
+        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
+        return cls(observations=observations, **joined)
+
+
+class BrainStep(NamedTuple):
+    """Terminals come first in time: one id can end an episode and ask for the next one's first action."""
+
+    terminals: Records
+    decisions: Records
+
+    @classmethod
+    def join(cls, parts: Sequence["BrainStep"]) -> "BrainStep":
+        return cls(Records.join([part.terminals for part in parts]), Records.join([part.decisions for part in parts]))
+
+
+class Stat(NamedTuple):
+    """A custom statistic from the scene."""
+
+    name: str
+    value: float
+    aggregation: Literal["mean", "latest", "sum", "histogram"] = "mean"
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the players report at once. Brains with nothing to report are left out."""
+
+    brains: Mapping[str, BrainStep]
+    stats: Sequence[Stat] = ()
+    restarted: Sequence[int] = ()  # players whose episodes were all abandoned before this step
+    dropped: Sequence[int] = ()  # agents whose episode was abandoned before this step
+
+    @property
+    def decision_count(self) -> int:
+        return sum(len(brain.decisions) for brain in self.brains.values())
+
+    def abandons(self, agent_id: int) -> bool:
+        return player_of(agent_id) in self.restarted or agent_id in self.dropped
+
+
+@dataclass(frozen=True)
+class Actions:
+    """One row for each deciding agent, in the order of the decisions."""
+
+    continuous: Array  # (agents, size) float32
+    discrete: Array  # (agents, branches) integers
+    notes: Mapping[str, Array] = field(default_factory=dict)  # what the learner wants stored beside each action
+
+    def take(self, rows: Array | slice) -> "Actions":
+        return Actions(self.continuous[rows], self.discrete[rows], {k: v[rows] for k, v in self.notes.items()})
+
+    @classmethod
+    def zeros(cls, spec: ActionSpec, *shape: int) -> "Actions":
+        return cls(np.zeros((*shape, spec.continuous), np.float32), np.zeros((*shape, len(spec.branches)), np.int64))
+
+    @classmethod
+    def random(cls, spec: ActionSpec, allowed: Array, rng: np.random.Generator) -> "Actions":
+        """Uniform over [-1, 1] and over the allowed choices."""
+        continuous = rng.uniform(-1, 1, (len(allowed), spec.continuous)).astype(np.float32)
+        return cls(continuous, best_allowed(spec, rng.random(allowed.shape), allowed))
+
+
+def best_allowed(spec: ActionSpec, scores: Array, allowed: Array) -> Array:
+    """The allowed choice with the highest score in each branch."""
+    chosen = np.zeros((len(scores), len(spec.branches)), np.int64)
+    for branch, span in enumerate(spec.branch_slices):
+        chosen[:, branch] = np.where(allowed[:, span], scores[:, span], -np.inf).argmax(1)
+    return chosen
+
+
+def policy_inputs(spec: BrainSpec, records: Records) -> dict[str, Array]:
+    """The arrays that a policy reads: all vector sensors as one, each other sensor alone, and the mask."""
+    inputs, vectors = {"allowed": records.allowed}, []
+    for position, index in enumerate(spec.sensed):
+        if spec.sensors[index].kind == "vector":
+            vectors.append(records.observations[index])
+        else:
+            inputs[f"sensor{position}"] = records.observations[index]
+    inputs["vector"] = np.concatenate(vectors, axis=1) if vectors else np.zeros((len(records), 0), np.float32)
+    return inputs

@@ -1,0 +1,18 @@
+"""Unity's message formats, shared by the adapter and the stand-in player."""
+
+# gRPC's default of 4 MiB is a few dozen uncompressed camera frames.
+MAX_MESSAGE_BYTES = 512 * 2**20
+GRPC_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+]
+MODERN_METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
+LEGACY_METHOD = "/communicator_objects.UnityToExternal/Exchange"
+OK, CLOSING = 200, 400
+STEP, RESET, QUIT = 0, 1, 2
+
+
+def version_numbers(text: str) -> tuple[int, ...]:
+    """(3, 0, 0) for `3.0.0-exp.1`; empty for text that is no version."""
+    parts = text.partition("-")[0].split(".")
+    return tuple(map(int, parts)) if all(part.isdecimal() for part in parts) else ()
