@@ -1,0 +1,29 @@
+"""Writes files so that a crash leaves the old one or the new one, and names them safely."""
+
+import os
+import re
+import zlib
+from pathlib import Path
+
+_RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def safe_name(name: str) -> str:
+    """A file name that every system takes. A name that had to change gets a checksum, so that none collide."""
+    plain = re.sub(r'[<>:"/\\|?*\x00-\x1f\x7f]', "_", name).strip(". ").encode()[:150].decode(errors="ignore")
+    if plain == name and name and not _RESERVED_ON_WINDOWS.fullmatch(name):
+        return name
+    return f"{plain.replace('.', '_')}-{zlib.crc32(name.encode()):08x}"
