@@ -1,0 +1,1 @@
+"""What a run shows: progress, metrics, TensorBoard events, plots and GIFs."""

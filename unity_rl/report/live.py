@@ -1,0 +1,90 @@
+"""The reward plot in a window. It has its own process, so drawing never holds up training."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from unity_rl.errors import BadInputError
+from unity_rl.report.metrics import read_metrics
+from unity_rl.report.plots import draw_runs, plain_text
+
+REDRAW_SECONDS = 3.0
+_COMMAND = (sys.executable, "-P", "-m", "unity_rl.report.live")
+_INSTEAD = "Or leave out --live: rewards.png in the run folder is refreshed during the run."
+
+
+def check_display() -> None:
+    """Refuse at the start, rather than train behind a window that never opened."""
+    if sys.platform not in ("win32", "darwin") and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        raise BadInputError(f"--live needs a display, and DISPLAY is not set. Over SSH, use ssh -X. {_INSTEAD}")
+    try:
+        trial = subprocess.run(_COMMAND, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=False)
+    except subprocess.TimeoutExpired:
+        raise BadInputError(f"--live could not open a window: the display does not answer. {_INSTEAD}") from None
+    if trial.returncode:
+        cause = (trial.stderr.decode(errors="replace").strip() or f"status {trial.returncode}").splitlines()[-1]
+        raise BadInputError(
+            f"--live could not open a window: {cause.rstrip('.')}. Check the display, and install Tk "
+            f"(python3-tk) or PyQt6. {_INSTEAD}"
+        )
+
+
+class LiveWindow:
+    def __init__(self, metrics_file: Path, title: str) -> None:
+        self._process = subprocess.Popen(
+            [*_COMMAND, str(metrics_file.absolute()), title],
+            stdin=subprocess.PIPE,  # closes when this process ends, however it ends
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl+C is for the trainer
+        )
+
+    def close(self) -> None:
+        try:
+            self._process.communicate(timeout=2)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+def _exit_with_trainer() -> None:
+    while os.read(0, 1024):
+        pass
+    os._exit(0)  # the main thread is inside the window's event loop, and has nothing to save
+
+
+def _try_window() -> None:
+    from matplotlib import pyplot
+
+    if pyplot.figure().canvas.required_interactive_framework is None:
+        sys.exit("matplotlib found no window toolkit that reaches the display")
+
+
+def _show(metrics_file: Path, title: str) -> None:
+    threading.Thread(target=_exit_with_trainer, daemon=True).start()
+    from matplotlib import pyplot
+
+    figure = pyplot.figure(title, figsize=(9, 5))
+    pyplot.show(block=False)
+    drawn_size = None
+    while pyplot.get_fignums():
+        started = time.monotonic()
+        with contextlib.suppress(OSError):  # the file is not there yet
+            if (size := metrics_file.stat().st_size) != drawn_size:
+                draw_runs(figure, {title: read_metrics(metrics_file)})
+                figure.canvas.draw()
+                drawn_size = size
+        # Not pyplot.pause, which takes the focus. A long file is redrawn less often, to leave the cores to training.
+        figure.canvas.start_event_loop(max(REDRAW_SECONDS, 10 * (time.monotonic() - started)))
+
+
+if __name__ == "__main__":
+    with plain_text():
+        if sys.argv[1:]:
+            _show(Path(sys.argv[1]), sys.argv[2])
+        else:
+            _try_window()

@@ -1,0 +1,154 @@
+"""The reward plot: a panel for each brain, a colour for each run."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from unity_rl.errors import BadInputError
+from unity_rl.files import write_atomically
+from unity_rl.report.metrics import read_metrics
+from unity_rl.spec import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Runs = Mapping[str, Mapping[tuple[str, str], Array]]
+
+WINDOW = 100
+MAX_POINTS = 2000
+COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626", "#0891b2", "#ca8a04", "#db2777", "#475569", "#65a30d")
+INK = "#475569"
+
+
+def plot_runs(metrics_files: Mapping[str, Path], out: Path) -> None:
+    """Plot each label's metrics.csv, in the format that the suffix of `out` names."""
+    from matplotlib.backend_bases import FigureCanvasBase
+    from matplotlib.figure import Figure
+
+    kind = out.suffix.lower().removeprefix(".") or "png"
+    if kind not in FigureCanvasBase.get_supported_filetypes():
+        raise BadInputError(f"A plot cannot be saved as '{out.suffix}'. End the name in .png, .svg or .pdf.")
+    runs = {label: read_metrics(path) for label, path in metrics_files.items()}
+    rows, columns = _grid(len(_brains(runs)))
+    picture = io.BytesIO()
+    with plain_text():
+        figure = Figure(figsize=(8, 4.5) if rows * columns == 1 else (6 * columns, 3.4 * rows + 0.5))
+        draw_runs(figure, runs)
+        figure.savefig(picture, format=kind, dpi=120)
+    write_atomically(out, picture.getvalue())
+
+
+@contextmanager
+def plain_text() -> Iterator[None]:
+    """Names come from builds and users: they are not formulas, and the font may lack their letters."""
+    import matplotlib
+
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def running_mean(values: Array, window: int = WINDOW) -> Array:
+    """The mean of the last `window` values, or of all so far at the start."""
+    sums = np.concatenate([[0.0], np.cumsum(values)])
+    ends = np.arange(1, len(sums))
+    starts = np.maximum(ends - window, 0)
+    return np.asarray((sums[ends] - sums[starts]) / (ends - starts))
+
+
+def draw_runs(figure: "Figure", runs: Runs) -> None:
+    figure.clear()
+    figure.set_layout_engine("constrained")
+    brains = _brains(runs)
+    for position, brain in enumerate(brains):
+        axes = figure.add_subplot(*_grid(len(brains)), position + 1)
+        for number, series in enumerate(runs.values()):
+            colour = COLOURS[number % len(COLOURS)]
+            if (episodes := series.get((brain, "train"))) is not None:
+                _draw_episodes(axes, episodes, colour, len(runs))
+            if (scores := series.get((brain, "eval"))) is not None:
+                axes.plot(*scores.T, "D", color=colour if len(runs) > 1 else COLOURS[1], mec="white", ms=6, zorder=4)
+        _style(axes, brain)
+    if brains:
+        _add_legend(figure, list(runs))
+    else:
+        axes = figure.add_subplot()
+        _style(axes, ", ".join(runs))
+        axes.set(xticks=[], yticks=[])
+        axes.text(0.5, 0.5, "No episode has ended yet", ha="center", color=INK, transform=axes.transAxes)
+
+
+def _brains(runs: Runs) -> list[str]:
+    return sorted({brain for series in runs.values() for brain, _ in series})
+
+
+def _grid(panels: int) -> tuple[int, int]:
+    columns = 1 if panels < 2 else 2 if panels < 5 else 3
+    return max(1, math.ceil(panels / columns)), columns
+
+
+def _short(name: str) -> str:
+    plain = "".join(letter if letter.isprintable() else " " for letter in name)
+    return plain if len(plain) <= 48 else f"{plain[:23]}…{plain[-24:]}"
+
+
+def _draw_episodes(axes: "Axes", episodes: Array, colour: str, runs: int) -> None:
+    steps, returns = episodes[np.isfinite(episodes[:, 1])].T
+    # Thinned along the steps: early episodes are short and many, and would crowd out the later ones.
+    shown = np.arange(len(steps))
+    if len(steps) > MAX_POINTS:
+        marks = np.linspace(steps.min(), steps.max(), MAX_POINTS)
+        shown = np.unique(np.searchsorted(steps, marks).clip(max=len(steps) - 1))
+    alpha = (0.45 if len(shown) < 200 else 0.22) / math.sqrt(runs)
+    axes.plot(steps[shown], returns[shown], ".", color=colour, alpha=alpha, ms=5, mew=0, zorder=2)
+    axes.plot(steps[shown], running_mean(returns)[shown], color=colour, lw=2, zorder=3)
+
+
+def _style(axes: "Axes", title: str) -> None:
+    from matplotlib.ticker import EngFormatter
+
+    axes.set_title(_short(title), loc="left", fontweight="bold", color="#0f172a")
+    axes.set_xlabel("steps", color=INK)
+    axes.set_ylabel("episode return", color=INK)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.locator_params(axis="x", integer=True, nbins=8)
+    axes.tick_params(colors=INK, length=0)
+    axes.grid(color="#e2e8f0")
+    axes.set_axisbelow(True)
+    for side, spine in axes.spines.items():
+        spine.set(visible=side in ("left", "bottom"), color="#cbd5e1")
+
+
+def _add_legend(figure: "Figure", labels: list[str]) -> None:
+    from matplotlib.lines import Line2D
+
+    several = len(labels) > 1
+    line, point = (INK, INK) if several else COLOURS[:2]
+    entries = [
+        ("episode", Line2D([], [], ls="", marker=".", color=line, alpha=0.45)),
+        (f"mean of {WINDOW} episodes", Line2D([], [], color=line, lw=2)),
+        ("evaluation", Line2D([], [], ls="", marker="D", color=point, mec="white")),
+    ]
+    if several:
+        for number, label in enumerate(labels):
+            entries.append((_short(label), Line2D([], [], color=COLOURS[number % len(COLOURS)], lw=5)))
+    inches = [0.75 + 0.08 * len(text) for text, _ in entries]
+    columns = len(entries) if sum(inches) <= figure.get_figwidth() else int(figure.get_figwidth() / max(inches))
+    legend = figure.legend(
+        [handle for _, handle in entries],
+        ["-"] * len(entries),
+        loc="outside lower center",
+        ncols=max(1, columns),
+        frameon=False,
+        labelcolor=INK,
+    )
+    for shown, (text, _) in zip(legend.get_texts(), entries, strict=True):
+        shown.set_text(text)  # afterwards, because some matplotlib versions drop labels that start with _
