@@ -1,6 +1,23 @@
 """Built-in scenes, and the stand-in player that serves them over Unity's wire."""
 
+from unity_rl.scenes.arms import Arms
 from unity_rl.scenes.ball import Ball
+from unity_rl.scenes.forage import Forage
+from unity_rl.scenes.grid import Grid, GridVector
+from unity_rl.scenes.herd import Herd
 from unity_rl.scenes.scene import Scene
+from unity_rl.scenes.signal import Signal
+from unity_rl.scenes.spread import Spread
+from unity_rl.scenes.tennis import Tennis
 
-SCENES: dict[str, type[Scene]] = {"ball": Ball}
+SCENES: dict[str, type[Scene]] = {
+    "ball": Ball,
+    "tennis": Tennis,
+    "spread": Spread,
+    "signal": Signal,
+    "herd": Herd,
+    "grid": Grid,
+    "grid-vector": GridVector,
+    "forage": Forage,
+    "arms": Arms,
+}

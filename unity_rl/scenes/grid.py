@@ -1,0 +1,72 @@
+"""Unity's GridWorld: walk to the goal and stay out of the pit. Cells are numbered row by row from the top left."""
+
+import numpy as np
+from PIL import Image
+
+from unity_rl.scenes.canvas import BLUE, FLOOR, GREEN, INK, RED, Canvas
+from unity_rl.scenes.scene import Cast, Outcome, Scene, discrete, vector_brain
+from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, SensorSpec
+
+SIDE, ZOOM = 5, 4
+CELLS = np.arange(SIDE * SIDE)
+PLACES = np.stack(np.divmod(CELLS, SIDE), axis=1)
+_AHEAD = PLACES[:, None] + np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])  # stay, up, down, left, right
+ALLOWED = ((_AHEAD >= 0) & (_AHEAD < SIDE)).all(2)
+LEADS_TO = _AHEAD.clip(0, SIDE - 1) @ (SIDE, 1)
+CELL_OF_PIXEL = CELLS.reshape(SIDE, SIDE).repeat(ZOOM, 0).repeat(ZOOM, 1)
+MOVES = ActionSpec(branches=(5,))
+PIT, GOAL, AGENT = range(3)  # also their colour channels
+
+
+class Grid(Scene):
+    casts = (Cast(BrainSpec("Grid?team=0", (SensorSpec("CameraSensor", (3, 20, 20), pixels=True),), MOVES)),)
+    default_arenas, max_ticks, steps = 9, 30, 100_000
+
+    def build(self) -> None:
+        self.cells = np.zeros((self.arenas, 3), np.int64)
+
+    def restart(self, arenas: Array) -> None:
+        self.cells[arenas] = self.rng.random((len(arenas), len(CELLS))).argsort(1)[:, :3]
+
+    def observe(self) -> list[list[Array]]:
+        return [[(self.cells[:, None, :, None, None] == CELL_OF_PIXEL).astype(np.float32)]]
+
+    def allowed(self, cast: int) -> Array:
+        return np.asarray(ALLOWED[self.cells[:, AGENT, None]])
+
+    def advance(self, actions: list[Actions]) -> Outcome:
+        pit, goal, agent = self.cells.T
+        agent[:] = LEADS_TO[agent, actions[0].discrete[:, 0, 0]]
+        won, fell = agent == goal, agent == pit
+        return Outcome([np.where(won, 1, np.where(fell, -1, -0.01))[:, None]], ended=won | fell)
+
+    def scores(self) -> dict[str, Array]:
+        return {"Grid/Goal": self.cells[:, AGENT] == self.cells[:, GOAL]}
+
+    def expert(self) -> list[Actions]:
+        pit, goal, agent = self.cells.T
+        distance = np.where(goal[:, None] == CELLS, 0, np.inf)
+        for _ in range(2 * SIDE):
+            distance = np.minimum(distance, distance[:, LEADS_TO].min(2) + 1)
+            distance[np.arange(self.arenas), pit] = np.inf
+        return [discrete(np.take_along_axis(distance, LEADS_TO[agent], 1).argmin(1)[:, None])]
+
+    def draw(self, arena: int) -> Image.Image:
+        canvas = Canvas(2.75, centre=(2, -2))
+        centres = PLACES[:, ::-1] * (1, -1)
+        for x, y in centres:
+            canvas.box(x - 0.47, y - 0.47, x + 0.47, y + 0.47, FLOOR)
+        pit, goal, agent = centres[self.cells[arena]]
+        for centre, stroke, colour in ((pit, (0.25, 0.25), RED), (goal, (0.33, 0), GREEN)):
+            for reach in (np.array(stroke), np.array([-stroke[1], stroke[0]])):
+                canvas.line([centre - reach, centre + reach], 0.2, colour)
+        canvas.disc(agent, 0.3, BLUE, INK)
+        return canvas.finish()
+
+
+class GridVector(Grid):
+    casts = (Cast(vector_brain("Grid?team=0", 6, MOVES)),)
+
+    def observe(self) -> list[list[Array]]:
+        pit, goal, agent = PLACES[self.cells.T] / 2
+        return [[np.concatenate([agent - 1, goal - agent, pit - agent], axis=1)[:, None]]]
