@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from unity_rl.adapters.base import Env
+from unity_rl.adapters.foreign.making import make
 from unity_rl.adapters.guard import Guard
 from unity_rl.adapters.in_process import InProcessScene
 from unity_rl.adapters.pool import Pool
@@ -53,6 +54,8 @@ def _refuse(settings: EnvSettings, kind: str, *keys: str) -> None:
 
 
 def _launcher(settings: EnvSettings, logs: Path | None, side_channels: Sequence[Any]) -> Launch:
+    if is_foreign(settings):
+        return _foreign_launcher(settings)
     command: list[str] | None = None
     if settings.path in SCENES:
         _refuse(settings, "a built-in scene, whose sensors are fixed", *_GYM_KEYS)
@@ -74,6 +77,21 @@ def _launcher(settings: EnvSettings, logs: Path | None, side_channels: Sequence[
     def launch(number: int, seed: int) -> Env:
         port = settings.base_port + number if settings.base_port else None
         return UnityPlayer(command, settings, seed, port, logs and logs / f"player-{number}.log", side_channels)
+
+    return launch
+
+
+def _foreign_launcher(settings: EnvSettings) -> Launch:
+    kind = "a Gymnasium or PettingZoo environment"
+    _refuse(settings, f"{kind}, whose copies are counted by env.num_envs", "num_areas")
+    _refuse(settings, f"{kind}, which takes KEY=VALUE in env.args", "parameters")
+    _refuse(settings, kind, *_WIRE_KEYS, *_LAUNCH_KEYS[1:], "in_process", "record_only")
+
+    def launch(_: int, seed: int) -> Env:
+        env = make(settings.path, settings.args)
+        from unity_rl.adapters.foreign.player import ForeignPlayer  # needs Gymnasium, which `make` has checked for
+
+        return ForeignPlayer(env, settings, seed)
 
     return launch
 

@@ -1,0 +1,35 @@
+"""Takes Dict and Tuple spaces apart, and puts their values together again."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gymnasium import spaces
+
+Space = spaces.Space[Any]
+Place = tuple[str | int, ...]
+
+
+def leaves(space: Space, place: Place = ()) -> Iterator[tuple[Place, Space]]:
+    if isinstance(space, spaces.Dict):
+        for key, part in space.spaces.items():
+            yield from leaves(part, (*place, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from leaves(part, (*place, index))
+    else:
+        yield place, space
+
+
+def pick(value: Any, place: Place) -> Any:
+    for key in place:
+        value = None if value is None else value[key]  # a mask leaves out whole parts with None
+    return value
+
+
+def assemble(space: Space, values: Iterator[Any]) -> Any:
+    """A member of `space` from one value for each leaf."""
+    if isinstance(space, spaces.Dict):
+        return {key: assemble(part, values) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(assemble(part, values) for part in space.spaces)
+    return next(values)

@@ -1,0 +1,93 @@
+"""Makes the environment that `gym:ID` or `pettingzoo:MODULE` names, with PettingZoo's parallel interface."""
+
+import ast
+import importlib
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from unity_rl.adapters.extra import INSTALL, require
+from unity_rl.errors import BadInputError
+
+_WORDS = {"true": True, "false": False, "null": None}
+
+
+def keyword_arguments(args: Sequence[str]) -> dict[str, Any]:
+    arguments = {}
+    for argument in args:
+        key, equals, text = argument.partition("=")
+        if not equals or not key.isidentifier():
+            raise BadInputError(f"env.args cannot hold {argument!r} here. Write KEY=VALUE, such as max_cycles=50.")
+        try:
+            arguments[key] = ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError):
+            arguments[key] = _WORDS.get(text, text)
+    return arguments
+
+
+def make(path: str, args: Sequence[str]) -> Any:
+    library, _, name = path.partition(":")
+    arguments = keyword_arguments(args)
+    if not name:
+        raise BadInputError(f"'{path}' names no environment. Try gym:Pendulum-v1 or pettingzoo:mpe2.simple_spread_v3.")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or SIGTERM turns into a window event that nobody reads
+    if arguments.get("render_mode") != "human":
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    package = require("gymnasium" if library == "gym" else "pettingzoo")
+    try:
+        if library == "gym":
+            env = _with_renderer(lambda **given: package.make(name, **given), {"disable_env_checker": True} | arguments)
+            return SingleAgent(env, name.rpartition(":")[2])
+        return _with_renderer(_parallel_factory(name), arguments)
+    except BadInputError:
+        raise
+    except Exception as error:  # the libraries reject an id or an argument with any type at all
+        raise BadInputError(
+            f"{path} could not be made: {str(error).rstrip('.') or type(error).__name__}.\nCheck the name and "
+            f"env.args, and that its package is installed or on PYTHONPATH. The classic ones come with: {INSTALL}"
+        ) from error
+
+
+def _parallel_factory(name: str) -> Any:
+    if factory := getattr(importlib.import_module(name), "parallel_env", None):
+        return factory
+    raise BadInputError(
+        f"The module {name} has no parallel_env(). Name a module that does, such as mpe2.simple_spread_v3. "
+        "Turn-based games need a wrapper that lets all agents act at once."
+    )
+
+
+def _with_renderer(factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    if "render_mode" not in arguments:
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*render_mode")
+                return factory(**arguments, render_mode="rgb_array")
+        except (TypeError, ValueError, AssertionError):
+            pass  # it has no renderer, or the fault lies elsewhere and comes up again
+    return factory(**arguments)
+
+
+class SingleAgent:
+    """A Gymnasium environment as a parallel one with one agent."""
+
+    def __init__(self, env: Any, name: str) -> None:
+        self.env, self.name = env, name
+        self.agents = self.possible_agents = [name]
+        self.metadata, self.render_mode = env.metadata, env.render_mode
+        self.render, self.close = env.render, env.close
+
+    def observation_space(self, _: str) -> Any:
+        return self.env.observation_space
+
+    def action_space(self, _: str) -> Any:
+        return self.env.action_space
+
+    def reset(self, seed: int | None) -> list[dict[str, Any]]:
+        return [{self.name: value} for value in self.env.reset(seed=seed)]
+
+    def step(self, actions: dict[str, Any]) -> list[dict[str, Any]]:
+        return [{self.name: value} for value in self.env.step(actions[self.name])]

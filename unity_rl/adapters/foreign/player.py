@@ -1,0 +1,184 @@
+"""Steps a Gymnasium or PettingZoo environment, and restarts it when its last agent is done."""
+
+import re
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from PIL import Image
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.extra import INSTALL
+from unity_rl.adapters.foreign.acting import Acting
+from unity_rl.adapters.foreign.making import SingleAgent
+from unity_rl.adapters.foreign.sensing import MASK_KEY, Sensing
+from unity_rl.config.settings import EnvSettings
+from unity_rl.errors import BadInputError, RunError
+from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, Step
+
+_CLOSING = threading.Lock()  # a pool closes its players at once, and they share one pygame
+
+
+class _Row(NamedTuple):
+    id: int
+    sensed: list[Array]
+    reward: float
+    allowed: Array
+    truncated: bool = False
+
+
+class _Brain:
+    def __init__(self, name: str, observation_space: Any, action_space: Any, stack: int) -> None:
+        self.spaces = observation_space, action_space
+        self.sensing, self.acting = Sensing(observation_space, stack), Acting(action_space)
+        self.spec = BrainSpec(name, self.sensing.sensors, self.acting.spec)
+        self._nobody = Records.empty(self.spec)
+
+    def records(self, rows: Sequence[_Row]) -> Records:
+        if not rows:
+            return self._nobody
+        ids, sensed, rewards, allowed, truncated = zip(*rows, strict=True)
+        return Records(
+            ids=np.array(ids, np.int64),
+            observations=[np.array(sensor) for sensor in zip(*sensed, strict=True)],
+            rewards=np.array(rewards, np.float32),
+            groups=np.zeros(len(rows), np.int64),
+            group_rewards=np.zeros(len(rows), np.float32),
+            allowed=np.array(allowed),
+            truncated=np.array(truncated, bool),
+        )
+
+
+@dataclass
+class _Agent:
+    id: int
+    brain: _Brain
+
+
+class ForeignPlayer(Env):
+    def __init__(self, env: Any, settings: EnvSettings, seed: int) -> None:
+        """`env` has PettingZoo's parallel interface."""
+        self.brains = {}
+        self.description = f"{'Gymnasium' if isinstance(env, SingleAgent) else 'PettingZoo'}, in this process"
+        self._env, self._settings = env, settings
+        self._seed: int | None = seed
+        modes = getattr(env, "metadata", {}).get("render_modes", ())
+        self._renders = "rgb_array" in modes and getattr(env, "render_mode", None) == "rgb_array"
+        self._agents: dict[Hashable, _Agent] = {}
+        self._kinds: dict[str, list[_Brain]] = {}  # by the prefix of their agents' names
+        self._asking: dict[Hashable, _Row] = {}  # the live agents, in the order of their decisions
+        self._actions: dict[Hashable, Any] = {}
+        try:
+            if settings.pixels and not self._renders:
+                raise BadInputError(f"env.pixels needs an rgb_array renderer, and {settings.path} has none. Remove it.")
+            for name in getattr(env, "possible_agents", ()):
+                self._agent(name)
+        except BaseException:
+            self.close()
+            raise
+
+    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+        if parameters:
+            raise BadInputError(f"{self._settings.path} has no environment parameters. Pass KEY=VALUE in env.args.")
+
+    def reset(self) -> Step:
+        self._restart()
+        return Step(self._gathered({}), restarted=(0,))
+
+    def send(self, actions: Mapping[str, Actions]) -> None:
+        self._actions = {}
+        rows = dict.fromkeys(self.brains, 0)
+        for name in self._asking:
+            brain = self._agents[name].brain
+            given, row = actions[brain.spec.name], rows[brain.spec.name]
+            self._actions[name] = brain.acting.write(given.continuous[row], given.discrete[row])
+            rows[brain.spec.name] += 1
+
+    def receive(self) -> Step:
+        observations, rewards, terminated, truncated, infos = self._env.step(self._actions)
+        frame, present = self._frame(), set(self._env.agents)
+        acted, self._asking, ended = self._asking, {}, {}
+        for name, before in acted.items():
+            row = before  # some environments give a departing agent no last observation
+            if name in observations:
+                row = self._row(name, observations[name], infos.get(name), frame, before.sensed)
+            row = _Row(row.id, row.sensed, np.asarray(rewards.get(name, 0.0)).item(), row.allowed)
+            if terminated.get(name) or truncated.get(name) or name not in present:
+                ended[name] = row._replace(truncated=bool(truncated.get(name)) and not terminated.get(name))
+            else:
+                self._asking[name] = row
+        for name in self._env.agents:
+            if name not in acted and not (terminated.get(name) or truncated.get(name)):
+                self._asking[name] = self._row(name, observations[name], infos.get(name), frame)
+        if not self._asking:
+            self._restart()
+        return Step(self._gathered(ended))
+
+    def render(self) -> Array | None:
+        try:
+            frame = self._env.render() if self._renders else None
+        except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+            raise BadInputError(f"{self._settings.path} cannot render: {error}. For pygame, run: {INSTALL}") from None
+        return None if frame is None else np.array(np.asarray(frame)[..., :3], np.uint8, order="C")
+
+    def close(self) -> None:
+        with _CLOSING:
+            self._env.close()
+
+    def _restart(self) -> None:
+        observations, infos = self._env.reset(seed=self._seed)
+        self._seed = None  # later episodes continue the same random stream
+        frame = self._frame()
+        self._asking = {name: self._row(name, observations[name], infos.get(name), frame) for name in self._env.agents}
+        if not self._asking:
+            raise RunError(f"{self._settings.path} has no agents after a reset. Check env.args.")
+
+    def _frame(self) -> Array | None:
+        """What all agents observe under env.pixels."""
+        if not (side := self._settings.pixels):
+            return None
+        if (frame := self.render()) is None:
+            raise RunError(f"{self._settings.path} rendered nothing. Remove env.pixels.")
+        return np.asarray(Image.fromarray(frame).resize((side, side), Image.Resampling.BOX))
+
+    def _row(
+        self, name: Hashable, observation: Any, info: Any, frame: Array | None, previous: list[Array] | None = None
+    ) -> _Row:
+        agent = self._agent(name)
+        mask = observation.get(MASK_KEY) if isinstance(observation, dict) else None
+        if mask is None and info:
+            mask = info.get(MASK_KEY)
+        sensed = agent.brain.sensing.read(observation if frame is None else frame, previous)
+        return _Row(agent.id, sensed, 0.0, agent.brain.acting.allowed(mask))
+
+    def _gathered(self, ended: Mapping[Hashable, _Row]) -> dict[str, BrainStep]:
+        rows: dict[_Brain, tuple[list[_Row], list[_Row]]] = {}
+        for side, reports in enumerate((ended, self._asking)):
+            for name, row in reports.items():
+                rows.setdefault(self._agents[name].brain, ([], []))[side].append(row)
+        steps = {brain.spec.name: BrainStep(*map(brain.records, sides)) for brain, sides in rows.items()}
+        return dict(sorted(steps.items()))
+
+    def _agent(self, name: Hashable) -> _Agent:
+        if name not in self._agents:
+            self._agents[name] = _Agent(len(self._agents), self._brain_for(name))
+        return self._agents[name]
+
+    def _brain_for(self, agent: Hashable) -> _Brain:
+        side = self._settings.pixels
+        seen = gymnasium.spaces.Box(0, 255, (side, side, 3), np.uint8) if side else self._env.observation_space(agent)
+        spaces = seen, self._env.action_space(agent)
+        prefix = str(agent) if isinstance(self._env, SingleAgent) else re.sub(r"[-_ ]?\d+$", "", str(agent)) or "agent"
+        kinds = self._kinds.setdefault(prefix, [])
+        for brain in kinds:
+            if brain.spaces == spaces:
+                return brain
+        name = str(agent) if kinds else prefix
+        while name in self.brains:
+            name += "_"
+        kinds.append(_Brain(name, *spaces, self._settings.frame_stack))
+        self.brains[name] = kinds[-1].spec
+        return kinds[-1]

@@ -1,0 +1,1 @@
+"""An `Env` behind the interfaces of PettingZoo and Gymnasium."""

@@ -1,0 +1,41 @@
+"""What both views do with the agents that the user does not steer, and with pictures."""
+
+import numpy as np
+
+from unity_rl.adapters.base import Env
+from unity_rl.errors import RunError
+from unity_rl.spec import Actions, Array, Step, best_allowed
+
+MAX_SILENT_EXCHANGES = 20_000
+
+
+def idle_actions(env: Env, step: Step) -> dict[str, Actions]:
+    """Zeros, and the first allowed choices, for every deciding agent."""
+    actions = {}
+    for name, (_, decisions) in step.brains.items():
+        spec, count = env.brains[name].actions, len(decisions)
+        choices = best_allowed(spec, np.zeros(decisions.allowed.shape), decisions.allowed)
+        actions[name] = Actions(np.zeros((count, spec.continuous), np.float32), choices)
+    return actions
+
+
+def check_patience(exchanges: int, awaited: str, remedy: str) -> None:
+    if exchanges >= MAX_SILENT_EXCHANGES:
+        raise RunError(f"{awaited} asked for no decision in {exchanges:,} exchanges. {remedy}")
+
+
+def picture(env: Env, step: Step) -> Array | None:
+    """From the renderer, or else from a deciding agent's recording camera, or else from any camera."""
+    if (frame := env.render()) is not None:
+        return frame
+    cameras = [
+        (sensor.record_only, values[0])
+        for name, (_, decisions) in step.brains.items()
+        for sensor, values in zip(env.brains[name].sensors, decisions.observations, strict=True)
+        if sensor.pixels and len(decisions)
+    ]
+    if not cameras:
+        return None
+    _, planes = max(cameras, key=lambda camera: camera[0])
+    newest = planes[-3:] if len(planes) % 3 == 0 else planes[[-1, -1, -1]]
+    return np.ascontiguousarray(np.rint(newest.transpose(1, 2, 0) * 255), np.uint8)

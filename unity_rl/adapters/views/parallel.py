@@ -1,0 +1,159 @@
+"""All agents of an `Env` as a PettingZoo parallel environment."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.views.common import check_patience, idle_actions, picture
+from unity_rl.adapters.views.spaces import BrainSpaces
+from unity_rl.errors import BadInputError
+from unity_rl.spec import Array, Records, Step
+
+ByAgent = dict[str, Any]
+
+
+@dataclass
+class _Life:
+    """One agent's episode, and what it has gathered since the user's last step."""
+
+    name: str
+    brain: BrainSpaces
+    records: Records  # its latest report is one row of these
+    row: int
+    reward: float = 0.0
+    group_reward: float = 0.0
+    deciding: bool = True
+    terminated: bool = False
+    truncated: bool = False
+
+    def hear(self, records: Records, row: int) -> None:
+        self.records, self.row = records, row
+        self.reward += float(records.rewards[row] + records.group_rewards[row])
+        self.group_reward += float(records.group_rewards[row])
+
+    def info(self) -> dict[str, Any]:
+        info = {
+            "brain": self.brain.spec.name,
+            "id": int(self.records.ids[self.row]),
+            "group": int(self.records.groups[self.row]),
+            "group_reward": self.group_reward,
+            "deciding": self.deciding,
+        }
+        if self.brain.spec.actions.branches:
+            info["action_mask"] = self.brain.mask(self.records.allowed[self.row])
+        return info
+
+
+class ParallelView(ParallelEnv):  # type: ignore[misc]
+    """PettingZoo forbids coming back to life, so an agent whose episode has ended idles until the next reset."""
+
+    def __init__(self, env: Env) -> None:
+        self.env = env
+        self.metadata = {"name": "unity_rl", "render_modes": ["rgb_array"], "is_parallelizable": True}
+        self.render_mode = "rgb_array"
+        self.agents: list[str] = []
+        self.possible_agents: list[str] = []
+        self.observation_spaces: ByAgent = {}
+        self.action_spaces: ByAgent = {}
+        self._step = Step({})
+        self._live: dict[int, _Life] = {}
+        self._retired: set[int] = set()
+        self._born: Counter[str] = Counter()
+        self.reset()  # a build tells its agents and spaces only by running
+
+    def observation_space(self, agent: str) -> Any:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> Any:
+        return self.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        """`seed` has no effect: a player is seeded when it is launched."""
+        self._live, self._retired, self._born = {}, set(), Counter()
+        self._step = self.env.reset()
+        for exchanges in itertools.count():
+            if self._step.decision_count:
+                break
+            check_patience(exchanges, "The scene's agents", "Check that they have a Decision Requester.")
+            self._step = self.env.step({})
+        self._hear_decisions()
+        observations, _, _, _, infos = self._report([])
+        return observations, infos
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        if not self._live:
+            raise BadInputError("Every agent's episode has ended. Call reset().")
+        answer = idle_actions(self.env, self._step)
+        for life in self._live.values():
+            if life.deciding:
+                given, rows = life.brain.actions(actions.get(life.name), 1, life.name), answer[life.brain.spec.name]
+                rows.continuous[life.row], rows.discrete[life.row] = given.continuous[0], given.discrete[0]
+        for life in self._live.values():
+            life.reward, life.group_reward, life.deciding = 0.0, 0.0, False
+        ended: list[_Life] = []
+        for exchanges in itertools.count():
+            check_patience(exchanges, "The live agents", "Call reset().")
+            self._step = self.env.step(answer)
+            ended += self._hear_endings()
+            # Agents that appear as the last one ends belong to the next episode.
+            if not self._live or self._hear_decisions():
+                break
+            answer = idle_actions(self.env, self._step)
+        return self._report(ended)
+
+    def render(self) -> Array | None:
+        return picture(self.env, self._step)
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _hear_endings(self) -> list[_Life]:
+        for agent, life in self._live.items():
+            life.truncated = self._step.abandons(agent)
+        for terminals, _ in self._step.brains.values():
+            for row, agent in enumerate(terminals.ids.tolist()):
+                if (ending := self._live.get(agent)) and not (ending.truncated or ending.terminated):
+                    ending.hear(terminals, row)
+                    ending.truncated = bool(terminals.truncated[row])
+                    ending.terminated = not ending.truncated
+        over = [agent for agent, life in self._live.items() if life.terminated or life.truncated]
+        self._retired.update(over)
+        return [self._live.pop(agent) for agent in over]
+
+    def _hear_decisions(self) -> bool:
+        """Whether a live agent is asking."""
+        for brain, (_, decisions) in self._step.brains.items():
+            for row in np.argsort(decisions.ids).tolist():  # by id, so that names do not depend on Unity's order
+                agent = int(decisions.ids[row])
+                if life := self._live.get(agent):
+                    life.hear(decisions, row)
+                    life.deciding = True
+                elif agent not in self._retired:
+                    self._live[agent] = self._newcomer(brain, decisions, row)
+        return any(life.deciding for life in self._live.values())
+
+    def _newcomer(self, brain: str, decisions: Records, row: int) -> _Life:
+        prefix, spaces = brain.replace("?team=", "_team"), BrainSpaces(self.env.brains[brain])
+        name = f"{prefix}_{self._born[prefix]}"
+        self._born[prefix] += 1
+        if name not in self.action_spaces:
+            self.possible_agents.append(name)
+            self.observation_spaces[name], self.action_spaces[name] = spaces.observation_space(), spaces.action_space()
+        return _Life(name, spaces, decisions, row)
+
+    def _report(self, ended: list[_Life]) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        self.agents = [life.name for life in self._live.values()]
+        lives = [*self._live.values(), *ended]
+        return (
+            {life.name: life.brain.observation(life.records, life.row) for life in lives},
+            {life.name: life.reward for life in lives},
+            {life.name: life.terminated for life in lives},
+            {life.name: life.truncated for life in lives},
+            {life.name: life.info() for life in lives},
+        )

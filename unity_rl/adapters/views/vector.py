@@ -1,0 +1,187 @@
+"""One brain's agents as a Gymnasium vector environment."""
+
+import itertools
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.views.common import check_patience, idle_actions, picture
+from unity_rl.adapters.views.spaces import BrainSpaces
+from unity_rl.errors import BadInputError, suggest
+from unity_rl.spec import Actions, Array, Records, behavior_of, best_allowed
+
+log = logging.getLogger(__name__)
+MAX_SEARCH_EXCHANGES = 1000
+
+
+@dataclass
+class _Slot:
+    """A sub-environment. It follows one agent, and after that agent's end the same id or a newcomer."""
+
+    agent: int | None = None
+    vacant: bool = True
+    latest: Records | None = None  # None until an episode's first decision
+    heard: bool = False  # it has asked for a decision since the user's last step
+    reward: float = 0.0
+    next_reward: float = 0.0  # earned by the next episode while the user has yet to hear of this one's end
+    final: Records | None = None
+    truncated: bool = False
+
+    def earn(self, record: Records) -> None:
+        reward = float(record.rewards[0] + record.group_rewards[0])
+        if self.final is None:
+            self.reward += reward
+        else:
+            self.next_reward += reward
+
+    def end(self, final: Records | None, truncated: bool) -> None:
+        if self.final is None:
+            self.final, self.truncated = final, truncated
+        self.vacant, self.heard, self.latest, self.next_reward = True, False, None, 0.0
+
+
+class VectorView(VectorEnv[Any, Any, Any]):
+    def __init__(self, env: Env, brain: str | None) -> None:
+        self.env = env
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": ["rgb_array"]}
+        self.render_mode = "rgb_array"
+        self._step = env.reset()
+        self.brain = self._find_brain(brain)
+        self.num_envs = self._count_agents()
+        self._spaces = BrainSpaces(env.brains[self.brain])
+        self.single_observation_space = self._spaces.observation_space()
+        self.single_action_space = self._spaces.action_space()
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._slots: list[_Slot] = []
+        self._warned = False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """`seed` does not reach the scene: a player is seeded when it is launched."""
+        if options and "reset_mask" in options:
+            raise BadInputError("Unity cannot reset single agents. Call reset() without reset_mask.")
+        super().reset(seed=seed)
+        self._slots = [_Slot() for _ in range(self.num_envs)]
+        self._step = self.env.reset()
+        self._hear()
+        self._run(Actions.zeros(self._spaces.spec.actions, self.num_envs))
+        for slot in self._slots:
+            slot.final, slot.next_reward = None, 0.0
+        return self._observed()
+
+    def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
+        if not self._slots:
+            raise BadInputError("step() needs a reset() before it.")
+        given = self._spaces.actions(actions, self.num_envs, f"{self.num_envs} agents of {self.brain}")
+        for slot in self._slots:
+            slot.reward, slot.next_reward = slot.next_reward, 0.0
+            slot.heard, slot.final, slot.truncated = False, None, False
+        self._run(given)
+        observations, infos = self._observed()
+        for index, slot in enumerate(self._slots):
+            if slot.final is not None:
+                self._add_info(infos, {"final_obs": self._spaces.observation(slot.final), "final_info": {}}, index)
+        ended = np.array([slot.final is not None for slot in self._slots])
+        truncated = np.array([slot.truncated for slot in self._slots])
+        return observations, np.array([slot.reward for slot in self._slots]), ended & ~truncated, truncated, infos
+
+    def render(self) -> tuple[Any, ...] | None:
+        frame = picture(self.env, self._step)
+        return None if frame is None else (frame,) * self.num_envs
+
+    def close_extras(self, **_: Any) -> None:
+        self.env.close()
+
+    def _find_brain(self, wanted: str | None) -> str:
+        for _ in range(MAX_SEARCH_EXCHANGES):  # a brain is known only once one of its agents has reported
+            matches = [name for name in self.env.brains if wanted in (None, name, behavior_of(name))]
+            if len(matches) > 1:
+                raise BadInputError(f"Several brains could be meant. Pass brain= one of: {', '.join(matches)}.")
+            if matches:
+                return matches[0]
+            self._step = self.env.step(idle_actions(self.env, self._step))
+        raise BadInputError(f"There is no brain '{wanted}'. {suggest(wanted or '', self.env.brains)}")
+
+    def _count_agents(self) -> int:
+        """The agents that decide before any of them reports a second time."""
+        seen: set[int] = set()
+        for exchanges in itertools.count():
+            if reports := self._step.brains.get(self.brain):
+                deciding = set(reports.decisions.ids.tolist())
+                if seen & (deciding | set(reports.terminals.ids.tolist())):
+                    break
+                seen |= deciding
+            check_patience(exchanges, f"The agents of {self.brain}", "Choose another brain.")
+            self._step = self.env.step(idle_actions(self.env, self._step))
+        return len(seen)
+
+    def _run(self, actions: Actions) -> None:
+        """Simulate until every slot has asked for a decision."""
+        for exchanges in itertools.count():
+            if all(slot.heard for slot in self._slots):
+                return
+            check_patience(exchanges, f"An agent of {self.brain}", "For agents that come and go, use as_pettingzoo.")
+            self._step = self.env.step(self._answer(actions))
+            self._hear()
+
+    def _answer(self, actions: Actions) -> dict[str, Actions]:
+        answer = idle_actions(self.env, self._step)
+        if self.brain in answer:
+            own, decisions, places = answer[self.brain], self._step.brains[self.brain].decisions, self._places()
+            for row, agent in enumerate(decisions.ids.tolist()):
+                if (index := places.get(agent)) is not None:
+                    own.continuous[row], own.discrete[row] = actions.continuous[index], actions.discrete[index]
+                    if self._slots[index].heard:
+                        own.discrete[row] = self._repeated(actions.discrete[index], decisions.allowed[row])
+        return answer
+
+    def _repeated(self, choices: Array, allowed: Array) -> Array:
+        """The same choices again, as far as the new mask allows them."""
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                f"The agents of {self.brain} do not all decide together, so the early ones repeat their action "
+                "while they wait. as_pettingzoo shows every decision."
+            )
+        spec, scores = self._spaces.spec.actions, np.zeros(len(allowed))
+        for choice, span in zip(choices, spec.branch_slices, strict=True):
+            scores[span.start + choice] = 1
+        return np.asarray(best_allowed(spec, scores[None], allowed[None])[0])
+
+    def _places(self) -> dict[int | None, int]:
+        return {slot.agent: index for index, slot in enumerate(self._slots) if not slot.vacant}
+
+    def _hear(self) -> None:
+        step = self._step
+        for slot in self._slots:
+            if slot.agent is not None and not slot.vacant and step.abandons(slot.agent):
+                slot.end(slot.latest, truncated=True)
+        if self.brain not in step.brains:
+            return
+        terminals, decisions = step.brains[self.brain]
+        slots = {slot.agent: slot for slot in self._slots}
+        for row, agent in enumerate(terminals.ids.tolist()):
+            if agent in slots and not slots[agent].vacant:
+                final = terminals.take(slice(row, row + 1))
+                slots[agent].earn(final)
+                slots[agent].end(final, bool(final.truncated[0]))
+        # Known ids come first, so that each gets its own slot back before newcomers fill the rest.
+        ids = decisions.ids.tolist()
+        for row in sorted(range(len(ids)), key=lambda row: (ids[row] not in slots, ids[row])):
+            if taken := slots.get(ids[row]) or next((slot for slot in self._slots if slot.vacant), None):
+                taken.latest = decisions.take(slice(row, row + 1))
+                if not taken.vacant:
+                    taken.earn(taken.latest)
+                taken.agent, taken.vacant, taken.heard = ids[row], False, True
+
+    def _observed(self) -> tuple[Any, dict[str, Any]]:
+        latest = Records.join([slot.latest for slot in self._slots if slot.latest is not None])
+        infos = {}
+        if self._spaces.spec.actions.branches:
+            infos = {"action_mask": latest.allowed.copy(), "_action_mask": np.ones(self.num_envs, bool)}
+        return self._spaces.observation(latest, slice(None)), infos
