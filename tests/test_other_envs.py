@@ -172,6 +172,24 @@ def test_pettingzoo_agents_form_brains():
     assert step.brains["agent"].terminals.truncated.tolist() == [True, True]
 
 
+def test_closing_one_environment_leaves_anothers_renderer_working():
+    pytest.importorskip("mpe2")
+    path = "pettingzoo:mpe2.simple_speaker_listener_v4"
+    with opened(path) as env:
+        env.reset()
+        opened(path).close()
+        assert env.render().any()
+
+
+def test_pettingzoos_registry_is_used_for_ids(monkeypatch):
+    def make(kind, name):
+        return {("parallel", "own/relay-v0"): Relay}[kind, name]()
+
+    monkeypatch.setattr("pettingzoo.make", make, raising=False)
+    with opened("pettingzoo:own/relay-v0") as env:
+        assert env.reset().decision_count == 2
+
+
 class Relay:
     """runner_0 leaves after one step, as runner_1 arrives. runner_2 has other actions. Rewards echo actions."""
 

@@ -1,6 +1,7 @@
 """Makes the environment that `gym:ID` or `pettingzoo:MODULE` names, with PettingZoo's parallel interface."""
 
 import ast
+import functools
 import importlib
 import os
 import warnings
@@ -41,7 +42,7 @@ def make(path: str, args: Sequence[str]) -> Any:
         if library == "gym":
             env = _with_renderer(lambda **given: package.make(name, **given), {"disable_env_checker": True} | arguments)
             return SingleAgent(env, name.rpartition(":")[2])
-        return _with_renderer(_parallel_factory(name), arguments)
+        return _with_renderer(_parallel_factory(package, name), arguments)
     except BadInputError:
         raise
     except Exception as error:  # the libraries reject an id or an argument with any type at all
@@ -51,7 +52,9 @@ def make(path: str, args: Sequence[str]) -> Any:
         ) from error
 
 
-def _parallel_factory(name: str) -> Any:
+def _parallel_factory(pettingzoo: Any, name: str) -> Any:
+    if "/" in name and hasattr(pettingzoo, "make"):  # an id in the registry that newer versions have
+        return functools.partial(pettingzoo.make, "parallel", name)
     if factory := getattr(importlib.import_module(name), "parallel_env", None):
         return factory
     raise BadInputError(

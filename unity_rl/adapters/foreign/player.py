@@ -1,7 +1,9 @@
 """Steps a Gymnasium or PettingZoo environment, and restarts it when its last agent is done."""
 
 import re
+import sys
 import threading
+import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,7 +21,10 @@ from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, Step
 
-_CLOSING = threading.Lock()  # a pool closes its players at once, and they share one pygame
+# Closing one environment quits pygame for all of them, so the last player to close does it for the others.
+_OPEN: "weakref.WeakSet[ForeignPlayer]" = weakref.WeakSet()
+_TO_CLOSE: list[Any] = []
+_CLOSING = threading.Lock()  # a pool closes its players at once
 
 
 class _Row(NamedTuple):
@@ -71,6 +76,7 @@ class ForeignPlayer(Env):
         self._kinds: dict[str, list[_Brain]] = {}  # by the prefix of their agents' names
         self._asking: dict[Hashable, _Row] = {}  # the live agents, in the order of their decisions
         self._actions: dict[Hashable, Any] = {}
+        _OPEN.add(self)
         try:
             if settings.pixels and not self._renders:
                 raise BadInputError(f"env.pixels needs an rgb_array renderer, and {settings.path} has none. Remove it.")
@@ -126,7 +132,11 @@ class ForeignPlayer(Env):
 
     def close(self) -> None:
         with _CLOSING:
-            self._env.close()
+            if self in _OPEN:
+                _OPEN.remove(self)
+                _TO_CLOSE.append(self._env)
+            while _TO_CLOSE and not (_OPEN and "pygame" in sys.modules):
+                _TO_CLOSE.pop().close()
 
     def _restart(self) -> None:
         observations, infos = self._env.reset(seed=self._seed)
