@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 import time
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -12,7 +13,7 @@ from unity_rl.adapters.base import Env
 from unity_rl.adapters.pool import Pool
 from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import BadInputError, RunError, suggest
-from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, Step, best_allowed, local_id
+from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, SensorSpec, Step, best_allowed, local_id
 
 log = logging.getLogger(__name__)
 CAMERA_TRIAL_STEPS, CAMERA_TRIAL_SECONDS = 200, 5.0
@@ -29,6 +30,13 @@ def find_bad_numbers(spec: BrainSpec, records: Records) -> dict[int, str]:
                 agent, place = int(records.ids[row]), f"{name}, index {', '.join(map(str, index))}" if index else name
                 found.setdefault(agent, f"Brain {spec.name}, agent {local_id(agent)}, {place} is {values[row, *index]}")
     return found
+
+
+def _newest_planes(sensor: SensorSpec) -> int:
+    """How many planes hold the current frame. The older ones of a stack start as zeros, even on a blank camera."""
+    if stacked := re.match(r"StackingSensor_size([1-9]\d*)_", sensor.name):
+        return max(1, sensor.shape[0] // int(stacked[1]))
+    return 1 if sensor.shape[0] % 3 else 3
 
 
 class Guard(Env):
@@ -88,6 +96,8 @@ class Guard(Env):
             raise BadInputError(f"{spec.name} needs continuous and discrete actions shaped {wanted}, not {shapes}.")
         if not np.isfinite(given.continuous).all():
             raise RunError(f"An action for {spec.name} is not finite, and was not sent. The policy has diverged.")
+        if spec.actions.branches and given.discrete.dtype.kind not in "iu":
+            raise BadInputError(f"The discrete actions for {spec.name} should be integers, not {given.discrete.dtype}.")
         if spec.actions.branches and ((given.discrete < 0) | (given.discrete >= spec.actions.branches)).any():
             raise BadInputError(f"A discrete action for {spec.name} lies outside its {spec.actions}.")
         if kept is None:
@@ -133,18 +143,20 @@ class Guard(Env):
         for index, sensor in enumerate(spec.sensors):
             key = (spec.name, index)
             hidden = sensor.record_only and not self.filming
-            if not sensor.pixels or hidden or not len(records) or self._camera_trials.get(key, ()) is None:
+            rendered = sensor.pixels and "GridSensor" not in sensor.name  # a grid is empty while nothing is near
+            if not rendered or hidden or not len(records) or self._camera_trials.get(key, ()) is None:
                 continue
-            frames = records.observations[index][:, -1]  # the last plane: older ones of a stack start as zeros
-            seen, since, first = self._camera_trials.get(key) or (0, time.monotonic(), frames[0].copy())
             whole = records.observations[index]
-            varied = (frames != first).any() or (first.min() == first.max() and np.ptp(whole, axis=(2, 3)).any())
+            frames = whole[:, -_newest_planes(sensor) :]
+            seen, since, first = self._camera_trials.get(key) or (0, time.monotonic(), frames[0].copy())
+            blank = not np.ptp(first, axis=(1, 2)).any()
+            varied = (frames != first).any() or (blank and np.ptp(whole, axis=(2, 3)).any())
             self._camera_trials[key] = None if varied else (seen + 1, since, first)
             if not varied and (
                 seen >= CAMERA_TRIAL_STEPS or (seen >= 20 and time.monotonic() - since > CAMERA_TRIAL_SECONDS)
             ):
                 self._camera_trials[key] = None
-                self._report_constant(spec, index, blank=first.min() == first.max())
+                self._report_constant(spec, index, blank)
 
     def _report_constant(self, spec: BrainSpec, index: int, blank: bool) -> None:
         sensor = spec.sensors[index]

@@ -28,7 +28,10 @@ def write_launcher(scene: str, out: Path, arguments: Sequence[str] = (), platfor
         script.is_file() and script.stat().st_size < 2**16 and _MARK.encode() in script.read_bytes()
     ):
         raise BadInputError(f"{out} exists and is not a stand-in player. Choose another path with --out.")
-    script.parent.mkdir(parents=True, exist_ok=True)
-    script.write_text(text, encoding="utf-8")
-    script.chmod(0o755)
+    try:
+        script.parent.mkdir(parents=True, exist_ok=True)
+        script.write_text(text, encoding="utf-8")
+        script.chmod(0o755)
+    except OSError as error:
+        raise BadInputError(f"Cannot write {script}: {error.strerror}. Choose another path with --out.") from None
     return out

@@ -71,4 +71,8 @@ def parse_options(arguments: Sequence[str]) -> PlayerOptions:
     hybrid = any(spec.actions.continuous and spec.actions.branches for spec in specs)
     if hybrid and (options.legacy or options.communicator < "1.3"):
         parser.error("this scene's hybrid actions need communicator 1.3 or later")
+    if options.legacy == "API-4" and any(len(spec.actions.branches) > 1 for spec in specs):
+        parser.error("this scene's action branches need API-5 or later")
+    if options.legacy and len({spec.behavior for spec in specs}) < len(specs):
+        parser.error("this scene's teams share a behaviour name, which a legacy protocol cannot express")
     return options

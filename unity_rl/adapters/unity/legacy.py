@@ -20,7 +20,7 @@ def version_in(handshake: bytes) -> str:
 
 
 class LegacyCodec(Codec):
-    """A legacy agent restarts before it reports, so a done record is both a terminal and the next episode's decision."""
+    """A legacy agent restarts before it reports, so a done record is a terminal and the next episode's decision."""
 
     def __init__(self, handshake: bytes, settings: EnvSettings, side_channels: Sequence[Any]) -> None:
         self._version = version_in(handshake)

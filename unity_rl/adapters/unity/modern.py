@@ -1,7 +1,8 @@
 """The protocol of ML-Agents 1.0 and later: communicator 1.0 to 1.5."""
 
+import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
@@ -29,7 +30,18 @@ CAPABILITIES = (
     "variableLengthObservation",
     "multiAgentGroups",
 )
-_AGGREGATIONS = ("mean", "latest", "sum", "histogram")
+_AGGREGATIONS: Final = ("mean", "latest", "sum", "histogram")
+
+
+def _is_new(warning: logging.LogRecord) -> bool:
+    new = warning.getMessage() not in _warned
+    _warned.add(warning.getMessage())
+    return new
+
+
+# mlagents-envs warns about each message on a channel that nobody reads, and a scene may send one at every step.
+_warned: set[str] = set()
+logging.getLogger(SideChannelManager.__module__).addFilter(_is_new)
 
 
 def greeting_in(message: bytes) -> Any:

@@ -29,7 +29,7 @@ def describe_sensor(observation: Any, index: int, channels_first: bool, settings
     name, shape = observation.name or f"obs_{index}", tuple(observation.shape)
     if not 1 <= len(shape) <= 3 or min(shape) < 0 or math.prod(shape) > MAX_OBSERVATION_VALUES:
         raise PlayerError(
-            f"Sensor {name} has shape {list(shape)}. A sensor may have 1 to 3 axes and {MAX_OBSERVATION_VALUES:,} values."
+            f"Sensor {name} has shape {list(shape)}. The limits are 3 axes and {MAX_OBSERVATION_VALUES:,} values."
         )
     if len(shape) < 3:
         return SensorSpec(name, shape)
@@ -61,7 +61,7 @@ def decode_image(data: bytes, sensor: SensorSpec, mapping: Sequence[int] = ()) -
     """One observation from consecutive RGB files. Entry i of `mapping` is the channel that plane i belongs to."""
     channels, height, width = sensor.shape
     try:
-        files = []
+        files: list[Array] = []
         for file in _image_files(data):
             image = Image.open(io.BytesIO(file), formats=["PNG", "JPEG"])
             if image.size != (width, height) or len(files) > channels:

@@ -138,15 +138,18 @@ class UnityPlayer(Env):
         self._transport.reply(message)
 
     def _next_call(self) -> Call:
+        suspect = False
         while (call := self._transport.next_call(POLL_SECONDS)) is None:
-            if fault := self._fault():
+            fault = self._fault()
+            if fault and suspect:
                 raise self._error(fault)
+            suspect = fault is not None  # look once more: after Ctrl-Z, the time is up while the call is on its way
         self._owes_reply = True
         return call
 
     def _fault(self) -> str | None:
-        if self._process is None:
-            return None  # an Editor may be paused for as long as its user likes
+        if self._process is None:  # an Editor may be paused for as long as its user likes
+            return "The Editor closed or crashed." if self._transport.player_hung_up() else None
         if (status := self._process.exit_status()) is not None:
             exited = f"The player exited with status {status}" + f" (signal {status - 128})" * (128 < status < 160)
             if self._codec is None:

@@ -36,8 +36,10 @@ def find_build(name: str, platform: str = sys.platform) -> Path | None:
 def _candidates(place: Path, suffixes: Sequence[str]) -> list[Path]:
     stem = place.with_suffix("") if place.suffix in KNOWN_SUFFIXES else place
     exact = [place] if place.suffix in suffixes else []
-    inside = [path for suffix in suffixes for path in sorted(stem.glob(f"*{suffix}"))] if stem.is_dir() else []
-    inside = [path for path in inside if not path.name.startswith("UnityCrashHandler")]
+    inside = [path for suffix in suffixes for path in sorted(stem.glob(f"*{suffix}"))]
+    # A Linux build need not have an extension. Its data folder gives it away.
+    inside += [data.with_name(data.name.removesuffix("_Data")) for data in sorted(stem.glob("?*_Data"))]
+    inside = [path for path in inside if path.exists() and not path.name.startswith("UnityCrashHandler")]
     if len({path.stem for path in inside}) > 1:
         inside = [path for path in inside if path.stem == stem.name]
     return [*exact, *(Path(f"{stem}{suffix}") for suffix in suffixes), stem, *inside]
