@@ -15,6 +15,8 @@ Sources = Mapping[Key, str]  # where each key was written, such as "ball.yaml, l
 def _whole_number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("Input should be a whole number")
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", value):
+        raise ValueError("Write thousands without a separator (5000), and a whole number without decimals (5)")
     return float(value) if isinstance(value, str) and re.fullmatch(r"[\d_.]+[eE]\+?\d+", value) else value
 
 

@@ -1,6 +1,7 @@
 """Reads YAML as people save it. Scalars stay text, so each setting's own type decides what `5e5`, `010` or `no` is."""
 
 import codecs
+import re
 import unicodedata
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ from unity_rl.errors import BadInputError
 MAX_BYTES = 2**20
 MAX_VALUES = 100_000  # after aliases are expanded
 MAX_DEPTH = 20
+# In double quotes YAML would read the backslashes of C:\new, .\new or ~\new as escapes.
+_QUOTED_WINDOWS_PATH = re.compile(r'(?<![^\s\[,])"(?:[A-Za-z]:|\.\.?|~)(?:\\[^\\"\n]+)+"')
+_ESCAPED = re.compile("[\x00-\x1f\x85\xa0\u2028\u2029]")  # what \t, \n, \N, \_, \L, \P and the like turn into
 
 
 class Document:
@@ -23,6 +27,7 @@ class Document:
         self.duplicates: list[str] = []
         self._origin = origin
         self._values_left = MAX_VALUES
+        text = _QUOTED_WINDOWS_PATH.sub(lambda path: path[0].replace("\\", "\\\\"), text)
         try:
             root = yaml.compose(text, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
@@ -56,7 +61,7 @@ class Document:
             return self._convert_mapping(node, key)
         if node.tag.endswith(":null"):
             return None
-        if any(ord(letter) < 32 and letter != "\n" for letter in node.value):
+        if isinstance(node, yaml.ScalarNode) and node.style == '"' and _ESCAPED.search(node.value):
             raise BadInputError(f"{self._place(node)}: {node.value!r:.60} holds an escape. Use single quotes.")
         return node.value
 
