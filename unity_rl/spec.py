@@ -86,7 +86,7 @@ class BrainSpec:
 
     def fits(self, other: "BrainSpec") -> bool:
         """Whether one policy can serve both brains."""
-        mine, theirs = ([spec.sensors[index].shape for index in spec.sensed] for spec in (self, other))
+        mine, theirs = ([(sensor.shape, sensor.record_only) for sensor in spec.sensors] for spec in (self, other))
         return mine == theirs and self.actions == other.actions
 
     def __str__(self) -> str:
@@ -203,6 +203,13 @@ class Actions:
 
     def take(self, rows: Array | slice) -> "Actions":
         return Actions(self.continuous[rows], self.discrete[rows], {k: v[rows] for k, v in self.notes.items()})
+
+    @classmethod
+    def join(cls, parts: Sequence["Actions"]) -> "Actions":
+        if len(parts) == 1:
+            return parts[0]
+        notes = {name: np.concatenate([part.notes[name] for part in parts]) for name in parts[0].notes}
+        return cls(np.concatenate([p.continuous for p in parts]), np.concatenate([p.discrete for p in parts]), notes)
 
     @classmethod
     def zeros(cls, spec: ActionSpec, *shape: int) -> "Actions":

@@ -21,7 +21,7 @@ from unity_rl.scenes.options import parse_options
 Launch = Callable[[int, int], Env]  # from a player's number and its seed
 
 _LAUNCH_KEYS = ("args", "no_graphics", "timeout_wait", "max_restarts")
-_WIRE_KEYS = (*ENGINE_KEYS, "base_port", "train_mode", "float_image_order")
+_WIRE_KEYS = (*ENGINE_KEYS, "base_port", "train_mode", "realtime", "float_image_order")
 _GYM_KEYS = ("pixels", "frame_stack")
 
 

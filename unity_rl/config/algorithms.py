@@ -13,8 +13,9 @@ Sharing = Literal["shared", "per_agent"]
 def variant(kind: type[Section], key: str, default: Any) -> Any:
     """The same setting with another default."""
     field = kind.model_fields[key]
-    limits = {name: getattr(limit, name) for limit in field.metadata for name in limit.__slots__}
-    return setting(default, field.description or "", **limits)
+    changed = setting(default, field.description or "")
+    changed.metadata = list(field.metadata)
+    return changed
 
 
 class AgentSettings(Section):

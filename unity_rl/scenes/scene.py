@@ -84,8 +84,9 @@ class Scene(ABC):
         return {}
 
     def parameter(self, name: str, count: int) -> Array:
-        sample = self.samplers.get(name, lambda _: self.parameters[name])
-        return np.full(count, sample(count), np.float32)
+        return np.full(
+            count, self.samplers[name](count) if name in self.samplers else self.parameters[name], np.float32
+        )
 
     @classmethod
     def check_parameters(cls, names: Iterable[str]) -> None:

@@ -74,7 +74,7 @@ class LegacyCodec(Codec):
         return self._encode(command=STEP, brains=[{"key": name, "value": {"value": v}} for name, v in lists.items()])
 
     def _encode(self, **fields: Any) -> bytes:
-        step = {"is_training": self._settings.train_mode, **fields}
+        step = {"is_training": self._settings.train_mode and not self._settings.realtime, **fields}
         return bytes(self._message(header={"status": OK}, unity_input={"rl_input": step}).SerializeToString())
 
     def decode(self, message: bytes, filming: bool) -> Step | None:

@@ -108,7 +108,10 @@ class ModernCodec(Codec):
     def _open_channels(self, users: Sequence[Any]) -> None:
         engine, self._parameters = EngineConfigurationChannel(), EnvironmentParametersChannel()
         self._stats = StatsSideChannel()
-        engine.set_configuration_parameters(**{key: getattr(self._settings, key) for key in ENGINE_KEYS})
+        values = {key: getattr(self._settings, key) for key in ENGINE_KEYS}
+        if self._settings.realtime:  # with a capture frame rate, game time would follow the frames and not the clock
+            values |= {"time_scale": 1.0, "capture_frame_rate": 0}
+        engine.set_configuration_parameters(**values)
         # The user's channel may be of a kind that we use too. Ours writes first, so theirs has the last word.
         self._writers = [SideChannelManager([engine, self._parameters])]
         try:

@@ -1,0 +1,178 @@
+"""What every algorithm shares: a team's actors, its streams, and when to update."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unity_rl.agents.optimiser import Target
+from unity_rl.config.algorithms import AgentSettings, ReplaySettings, SharingSettings
+from unity_rl.errors import BadInputError
+from unity_rl.experience.batches import Batcher, Moment, Transitions
+from unity_rl.experience.streams import Column, Streams, row_bytes, team_columns
+from unity_rl.experience.team import Role, Team
+from unity_rl.networks.actor import Actor
+from unity_rl.networks.critic import TeamView
+from unity_rl.networks.heads import Head
+from unity_rl.networks.normaliser import RewardScale
+from unity_rl.spec import Actions, Array
+
+SettingsT = TypeVar("SettingsT", bound=AgentSettings)
+ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)
+Metrics = dict[str, Tensor | float]  # by TensorBoard tag; tensors are read only when they are reported
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a learner knows of its run."""
+
+    steps: int
+    lanes: int  # teams in play at the start
+    free_memory: float
+    seed: int = 0
+    device: str = "cpu"
+
+
+class Turn(NamedTuple):
+    """The deciding agents of one role."""
+
+    inputs: Mapping[str, Array]
+    slots: Array  # within the role
+    seats: Array  # unique among the playing agents
+    starting: Array  # true at an episode's first decision
+
+
+class Learner(nn.Module, ABC, Generic[SettingsT]):
+    """Its `state_dict` is everything that it has learnt; `streams` is what it has seen."""
+
+    def __init__(self, team: Team, settings: SettingsT, context: Context) -> None:
+        super().__init__()
+        self.team, self.settings, self.context = team, settings, context
+        self.sharing = settings if isinstance(settings, SharingSettings) else SharingSettings()
+        self.rng = np.random.default_rng(context.seed)
+        self.device = torch.device(context.device)
+        self.steps = self.updates = 0
+        self.progress = 0.0  # the share of the run that is done
+        self.reward_scale = RewardScale()
+        self.actors: list[Actor] = []
+        self.build()
+        columns = team_columns(team, {role.name: self.notes(role) for role in team.roles})
+        self.streams = self.make_streams(columns)
+        self.batcher = Batcher(team, self.streams, self.device)
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make the networks and their optimisers."""
+
+    @abstractmethod
+    def make_streams(self, columns: Mapping[str, Column]) -> Streams: ...
+
+    @abstractmethod
+    def explore(self, role: int, turn: Turn) -> Actions: ...
+
+    @abstractmethod
+    def learn(self) -> list[Metrics]:
+        """Run the updates that the decisions so far call for."""
+
+    def notes(self, role: Role) -> dict[str, tuple[int, ...]]:
+        """The shapes of what `explore` wants stored beside each action."""
+        return {}
+
+    def make_actors(self, layers: Sequence[int], heads: Sequence[Head]) -> None:
+        for role, head in zip(self.team.roles, heads, strict=True):
+            copies = role.size if self.sharing.actors == "per_agent" else 1
+            self.actors.append(Actor(role.spec, self.settings, layers, head, copies).to(self.device))
+        self.policies = nn.ModuleList(self.actors)
+
+    def make_view(self, widths: Sequence[int]) -> TeamView:
+        sizes = [role.size for role in self.team.roles]
+        return TeamView(sizes, widths, central=self.sharing.critic_input == "central").to(self.device)
+
+    @property
+    def critic_copies(self) -> int:
+        return self.team.size if self.sharing.critics == "per_agent" else 1
+
+    def encode(self, moment: Moment) -> list[Tensor]:
+        return [actor.encoder.forward(role, True) for actor, role in zip(self.actors, moment.roles, strict=True)]
+
+    def by_role(self, by_slot: Tensor) -> list[Tensor]:
+        return [by_slot[span] for span in self.team.slots.values()]
+
+    def witness_decisions(self, role: int, vectors: Array) -> None:
+        self.steps += len(vectors)
+        if self.settings.normalize and vectors.size:
+            self.actors[role].encoder.normaliser.update(vectors)
+
+    def witness_rewards(self, rewards: Array) -> None:
+        if self.settings.normalize_rewards:
+            self.reward_scale.update(rewards)
+
+    def sync_targets(self) -> None:
+        for module in self.modules():
+            if isinstance(module, Target):
+                module.follow(1.0)
+
+    def counters(self) -> dict[str, Any]:
+        """The state that is no tensor."""
+        return {"steps": self.steps, "updates": self.updates, "rng": self.rng.bit_generator.state}
+
+    def load_counters(self, counters: Mapping[str, Any]) -> None:
+        self.steps, self.updates, self.rng.bit_generator.state = counters["steps"], counters["updates"], counters["rng"]
+
+    def check_fits_memory(self, rows: int, columns: Mapping[str, Column], key: str) -> None:
+        needed, free = rows * row_bytes(columns), self.context.free_memory
+        if needed > free:
+            raise BadInputError(
+                f"agent.{key}={rows * self.team.size:,} needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of "
+                f"memory is free. Lower it to {int(0.8 * free / row_bytes(columns)) * self.team.size:,} or less."
+            )
+
+
+class ReplayLearner(Learner[ReplaySettingsT]):
+    """Off-policy learning: a random warm-up, then updates in a fixed ratio to decisions."""
+
+    @abstractmethod
+    def choose(self, role: int, turn: Turn) -> Actions:
+        """Exploring actions, after the warm-up."""
+
+    @abstractmethod
+    def update(self, batch: Transitions) -> Metrics: ...
+
+    def make_streams(self, columns: Mapping[str, Column]) -> Streams:
+        settings, context, size = self.settings, self.context, self.team.size
+        # A team's rows keep each slot in a column of its own already, so only lone agents need separate rings.
+        buffers = context.lanes if settings.replay == "per_agent" and self.team.independent else 1
+        if settings.replay_size is None:
+            affordable = int(min(context.free_memory / 2 / row_bytes(columns), 1e9)) * size
+            wanted = max(min(context.steps * 5 // 4, 10**6), 100 * context.lanes * size)
+            self.settings = settings = settings.model_copy(update={"replay_size": min(wanted, affordable)})
+        assert settings.replay_size
+        if settings.replay_size < (least := 4 * context.lanes * size):
+            raise BadInputError(f"agent.replay_size is too small for this many agents. Raise it to {least} or more.")
+        self.check_fits_memory(settings.replay_size // size, columns, "replay_size")
+        return Streams(columns, settings.replay_size // size, buffers)
+
+    @torch.inference_mode()
+    def explore(self, role: int, turn: Turn) -> Actions:
+        if self.steps < (self.settings.warmup_steps or 0) and not self.settings.init_actors:
+            return Actions.random(self.team.roles[role].spec.actions, turn.inputs["allowed"], self.rng)
+        return self.choose(role, turn)
+
+    def sample(self) -> Transitions:
+        settings = self.settings
+        mix = settings.replay == "shared" and self.sharing.critic_input == "local"
+        batch = self.batcher.sample(settings.batch_size, settings.n_step, settings.gamma, self.rng, mix)
+        batch.reward.div_(self.reward_scale.unit)
+        return batch
+
+    def learn(self) -> list[Metrics]:
+        settings, metrics = self.settings, []
+        rounds = int((self.steps - (settings.warmup_steps or 0)) / (settings.update_every or 1))
+        while self.updates < rounds * settings.updates_per_round and self.streams.transitions:
+            self.updates += 1
+            metrics.append(self.update(self.sample()))
+        return metrics

@@ -1,0 +1,66 @@
+"""AdamW and target networks, without the bookkeeping of torch.optim, which costs more than a small network's step."""
+
+import copy
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from unity_rl.config.algorithms import AgentSettings
+
+
+class Optimiser(nn.Module):
+    """A module, so that its moments are saved and loaded with the networks."""
+
+    def __init__(self, modules: Iterable[nn.Module], rate: float, settings: AgentSettings) -> None:
+        super().__init__()
+        self._trained: list[Tensor] = [p for module in modules for p in module.parameters() if p.numel()]
+        self._rate, self._settings = rate, settings
+        self._means = [torch.zeros_like(parameter) for parameter in self._trained]
+        self._squares = [torch.zeros_like(parameter) for parameter in self._trained]
+        self._steps = [parameter.new_zeros(()) for parameter in self._trained]
+        for name, tensors in (("mean", self._means), ("square", self._squares), ("step", self._steps)):
+            for index, tensor in enumerate(tensors):
+                self.register_buffer(f"{name}{index}", tensor)
+
+    def rate(self, progress: float) -> float:
+        return self._rate * (max(1 - progress, 1e-3) if self._settings.lr_schedule == "linear" else 1)
+
+    def descend(self, loss: Tensor, progress: float, keep_graph: bool = False) -> None:
+        gradients = torch.autograd.grad(loss, self._trained, retain_graph=keep_graph)
+        contiguous = [gradient.contiguous() for gradient in gradients]  # the fused step reads raw memory
+        with torch.no_grad():
+            if limit := self._settings.max_grad_norm:
+                norm = torch.stack(torch._foreach_norm(contiguous)).norm()
+                contiguous = list(torch._foreach_mul(contiguous, (limit / (norm + 1e-6)).clamp(max=1)))
+            adam(
+                *(self._trained, contiguous, self._means, self._squares, [], self._steps),
+                fused=True,
+                decoupled_weight_decay=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=self.rate(progress),
+                weight_decay=self._settings.weight_decay,
+                eps=1e-8,
+                maximize=False,
+            )
+
+
+class Target(nn.Module):
+    """A slowly following copy of a network."""
+
+    def __init__(self, online: nn.Module) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(online).requires_grad_(False)
+        self._pairs: tuple[list[Tensor], list[Tensor]] = list(self.network.parameters()), list(online.parameters())
+
+    def forward(self, *inputs: object) -> Tensor:
+        outputs: Tensor = self.network.forward(*inputs)
+        return outputs
+
+    @torch.no_grad()
+    def follow(self, tau: float) -> None:
+        if self._pairs[0]:
+            torch._foreach_lerp_(*self._pairs, tau)

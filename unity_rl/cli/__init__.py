@@ -1,0 +1,30 @@
+"""The command line: parse, call the public API, print."""
+
+import io
+import sys
+
+from unity_rl.errors import UnityRLError
+
+
+def main() -> None:
+    from unity_rl.cli.commands import app
+
+    arguments = sys.argv[1:]
+    player_arguments = None
+    if "--env-args" in arguments:  # it takes the rest of the line, as in mlagents-learn
+        at = arguments.index("--env-args")
+        arguments, player_arguments = arguments[:at], arguments[at + 1 :]
+    debug = "--debug" in arguments
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a scene's names may not fit the console's encoding
+    try:
+        app([word for word in arguments if word != "--debug"], prog_name="unity-rl", obj=player_arguments)
+    except (UnityRLError, OSError) as error:
+        if debug:
+            raise
+        from unity_rl.report.progress import printable
+
+        remedy = "" if isinstance(error, UnityRLError) else "\nCheck the path, its permissions and the free disk space."
+        print(f"Error: {printable(str(error))}{remedy}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", 1))

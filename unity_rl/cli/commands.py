@@ -1,0 +1,211 @@
+"""One function for each command. Nothing heavy is imported until one runs."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Context, Option
+
+import unity_rl
+
+app = typer.Typer(
+    help="Train agents in Unity ML-Agents builds, and take them back into Unity as ONNX.",
+    epilog="--env-args passes the rest of the line to the player. --debug shows tracebacks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_PLAYER_ARGUMENTS = "--env-args ARGS... passes the rest of the line to the player."
+
+Env = Annotated[
+    str | None,
+    Option(help="A build's path or its name under envs/, editor, a built-in scene, gym:ID or pettingzoo:MODULE."),
+]
+Source = Annotated[list[str], Argument(metavar="RUN | MODEL.onnx...")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting; see `unity-rl settings`.")]
+Seed = Annotated[int | None, Option(help="Seeds the players and the learning.")]
+NoGraphics = Annotated[bool, Option("--no-graphics", help="Launch without rendering; cameras then see nothing.")]
+TimeoutWait = Annotated[float | None, Option(metavar="SECONDS", help="How long to wait for a launched player.")]
+TimeScale = Annotated[float | None, Option(help="Unity's time scale.")]
+BasePort = Annotated[int | None, Option(help="The first player's port. Default: a free one; 5004 for the Editor.")]
+Sample = Annotated[bool, Option("--sample", help="Read the sampling outputs, not the deterministic ones.")]
+Final = Annotated[bool, Option("--final", help="Take the run's last policies, not its best.")]
+
+_FLAG_SECTIONS = {
+    "env": ("num_envs", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale"),
+    "run": ("device", "live"),
+    "gif": ("brain", "sensor"),
+}
+
+
+def _settings(context: Context, assignments: list[str] | None) -> dict[str, Any]:
+    """The `--set` values, and the flags that are only another spelling of a setting."""
+    from unity_rl.config.loading import parse_assignments
+
+    flags = {f"{section}.{key}": context.params.get(key) for section, keys in _FLAG_SECTIONS.items() for key in keys}
+    given = {key: value for key, value in (flags | {"env.args": context.obj}).items() if value is not None}
+    return parse_assignments(assignments or []) | {key: value for key, value in given.items() if value is not False}
+
+
+def _say(*lines: object) -> None:
+    from unity_rl.report.progress import printable
+
+    for line in lines:
+        print(printable(str(line)))
+
+
+def _scores(scores: dict[str, Any]) -> list[str]:
+    return [
+        f"{brain}: mean return {score.mean:.4g}, deviation {score.std:.3g}, over {score.episodes} episodes"
+        + f" ({score.unfinished} cut short)" * bool(score.unfinished)
+        for brain, score in scores.items()
+    ]
+
+
+@app.command(epilog=_PLAYER_ARGUMENTS)
+def train(
+    context: Context,
+    config: Annotated[str | None, Argument(metavar="[CONFIG.yaml]")] = None,
+    env: Env = None,
+    algo: Annotated[str | None, Option(help="`unity-rl settings` lists them. Default: from the scene.")] = None,
+    steps: Annotated[str | None, Option(metavar="N", help="Agent decisions to train for.")] = None,
+    seed: Seed = None,
+    run_id: Annotated[str | None, Option(help="The run folder's name.")] = None,
+    results_dir: Annotated[str | None, Option(help="Where run folders go. Default: models.")] = None,
+    num_envs: Annotated[int | None, Option(help="Players to run side by side.")] = None,
+    num_areas: Annotated[int | None, Option(help="Training areas in each player.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace the run if it exists.")] = False,
+    timeout_wait: TimeoutWait = None,
+    base_port: BasePort = None,
+    device: Annotated[str | None, Option("--device", "--torch-device", help="auto, cpu, cuda or mps.")] = None,
+    no_graphics: NoGraphics = False,
+    time_scale: TimeScale = None,
+    live: Annotated[bool, Option("--live", help="Show the reward plot in a window.")] = False,
+    assignments: Set = None,
+) -> None:
+    """Train, and export the best policy."""
+    named = {"env": env, "algo": algo, "steps": steps, "seed": seed, "run_id": run_id, "results_dir": results_dir}
+    run = unity_rl.train(config, **named, settings=_settings(context, assignments), force=force)
+    _say(f"Stopped after {run.steps:,} steps and {run.seconds:.0f} s: {run.stopped_because}.", *_scores(run.scores))
+    _say(*(f"Model for Unity: {path}" for path in run.models))
+
+
+@app.command("eval", epilog=_PLAYER_ARGUMENTS)
+def evaluate(
+    context: Context,
+    source: Source,
+    env: Env = None,
+    episodes: Annotated[int, Option(help="For each brain, rounded up to an equal number for each agent.")] = 10,
+    max_steps: Annotated[int | None, Option(help="Cut the evaluation short after this many decisions.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    realtime: Annotated[bool, Option("--realtime", help="Play at time scale 1, to watch.")] = False,
+    sample: Sample = False,
+    final: Final = False,
+    seed: Seed = None,
+    timeout_wait: TimeoutWait = None,
+    base_port: BasePort = None,
+    no_graphics: NoGraphics = False,
+    time_scale: TimeScale = None,
+    assignments: Set = None,
+) -> None:
+    """Score a run or ONNX files."""
+    named = {"episodes": episodes, "max_steps": max_steps, "realtime": realtime, "sample": sample, "final": final}
+    result = unity_rl.evaluate(source, env=env, seed=seed, **named, settings=_settings(context, assignments))
+    if as_json:
+        scores = {name: {"mean": s.mean, "std": s.std, "episodes": s.episodes} for name, s in result.brains.items()}
+        print(json.dumps({"brains": scores}))
+    else:
+        _say(*_scores(result.brains), *(f"{name}: {value:.4g}" for name, value in result.stats.items()))
+
+
+@app.command(epilog=_PLAYER_ARGUMENTS)
+def record(
+    context: Context,
+    source: Source,
+    env: Env = None,
+    out: Annotated[str | None, Option(metavar="FILE.gif", help="Default: episode.gif, in the run's folder.")] = None,
+    episodes: Annotated[int, Option(help="Play this many, and keep the best.")] = 1,
+    above: Annotated[float | None, Option(help="Keep every episode that returns more than this.")] = None,
+    brain: Annotated[str | None, Option(help="The brain to follow.")] = None,
+    sensor: Annotated[str | None, Option(help="The camera sensor, by name or position.")] = None,
+    sample: Sample = False,
+    final: Final = False,
+    seed: Seed = None,
+    timeout_wait: TimeoutWait = None,
+    base_port: BasePort = None,
+    no_graphics: NoGraphics = False,
+    time_scale: TimeScale = None,
+    assignments: Set = None,
+) -> None:
+    """Record a run or ONNX files as a GIF."""
+    named = {"out": out, "episodes": episodes, "above": above, "sample": sample, "final": final}
+    result = unity_rl.record(source, env=env, seed=seed, **named, settings=_settings(context, assignments))
+    _say(f"Wrote {result.path}: return {', '.join(f'{total:.4g}' for total in result.returns)}")
+
+
+@app.command()
+def export(
+    run: str,
+    out: Annotated[str | None, Option(metavar="FOLDER", help="Default: the run's folder, or format-2/ in it.")] = None,
+    model_format: Annotated[int, Option("--format", help="3, or 2 for ML-Agents 1.x and earlier.")] = 3,
+    final: Final = False,
+) -> None:
+    """Write a run's ONNX files again, from its checkpoint."""
+    from unity_rl.training.exporting import export
+
+    _say(*(f"Model for Unity: {path}" for path in export(run, out, format=model_format, final=final)))
+
+
+@app.command(epilog=_PLAYER_ARGUMENTS)
+def check(
+    context: Context,
+    model: Annotated[str, Argument(metavar="MODEL.onnx")],
+    env: Env = None,
+    timeout_wait: TimeoutWait = None,
+    base_port: BasePort = None,
+    no_graphics: NoGraphics = False,
+    assignments: Set = None,
+) -> None:
+    """Say what an ONNX file lacks for Unity, or where it disagrees with a build."""
+    report = unity_rl.check(model, env=env, settings=_settings(context, assignments))
+    _say(*(f"Problem: {problem}" for problem in report.problems), *(f"Note: {note}" for note in report.notes))
+    if not report.ok:
+        _say(f"{model} is not ready for Unity. unity_rl.export_actor() writes a torch MLP in the form that it needs.")
+        raise typer.Exit(2)
+    _say(f"{model} has all that Unity needs{f', and fits {env}' if env else ''}.")
+
+
+@app.command(epilog=_PLAYER_ARGUMENTS)
+def inspect(
+    context: Context,
+    env: Env = None,
+    exchanges: Annotated[int, Option(min=0, help="How long to play at random, waiting for late brains.")] = 100,
+    timeout_wait: TimeoutWait = None,
+    base_port: BasePort = None,
+    no_graphics: NoGraphics = False,
+    assignments: Set = None,
+) -> None:
+    """Print a build's brains, sensors, actions and groups."""
+    _say(unity_rl.inspect(env, exchanges=exchanges, settings=_settings(context, assignments)))
+
+
+@app.command()
+def plot(runs: list[str], out: Annotated[str | None, Option(metavar="FILE.png")] = None) -> None:
+    """Plot the returns of one or more runs."""
+    _say(f"Wrote {unity_rl.plot(*runs, out=out)}")
+
+
+@app.command(epilog="--env-args ARGS... builds the rest of the line into the player.")
+def player(context: Context, scene: str, out: Annotated[str, Option(metavar="PATH")]) -> None:
+    """Write an executable that serves a built-in scene to any ML-Agents client."""
+    _say(f"Wrote {unity_rl.player(scene, out, context.obj or ())}")
+
+
+@app.command()
+def settings(algo: Annotated[str | None, Argument()] = None) -> None:
+    """List every setting, with its default and meaning."""
+    from unity_rl.config.listing import list_settings
+
+    _say(list_settings(algo))

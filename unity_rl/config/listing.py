@@ -1,0 +1,34 @@
+"""Describes every setting, from the settings classes themselves."""
+
+import json
+from collections.abc import Iterator
+
+from unity_rl.config.algorithms import ALGORITHMS
+from unity_rl.config.brains import ROUTING_KEYS
+from unity_rl.config.section import Section
+from unity_rl.config.settings import Config
+from unity_rl.errors import BadInputError, suggest
+
+
+def _lines(prefix: str, kind: type[Section]) -> Iterator[str]:
+    for key, field in kind.model_fields.items():
+        yield f"{prefix}.{key} = {json.dumps(field.default)}\n    {field.description}"
+
+
+def list_settings(algo: str | None = None) -> str:
+    """With no algorithm named, each agent key is listed under every default that it has."""
+    if algo is not None and algo not in ALGORITHMS:
+        raise BadInputError(f"Unknown algorithm '{algo}'. {suggest(algo, ALGORITHMS)}")
+    lines: list[str] = []
+    for name, field in Config.model_fields.items():
+        if isinstance(field.default, Section):
+            lines += _lines(name, type(field.default))
+    lines += [
+        f"{'agent' if key == 'algo' else 'brains.NAME'}.{key} = null\n    {text}" for key, text in ROUTING_KEYS.items()
+    ]
+    takers: dict[str, list[str]] = {}
+    for name in [algo] if algo else ALGORITHMS:
+        for line in _lines("agent", ALGORITHMS[name]):
+            takers.setdefault(line, []).append(name)
+    lines += [line if algo else line.replace("\n", f"  ({', '.join(takers[line])})\n") for line in sorted(takers)]
+    return "\n".join(lines)

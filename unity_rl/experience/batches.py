@@ -1,0 +1,64 @@
+"""Stream rows as tensors. Every tensor leads with (slots, batch)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unity_rl.experience.streams import ACTED, PRESENT, VALUED, Streams
+from unity_rl.experience.team import Team
+from unity_rl.spec import Array
+
+
+@dataclass(frozen=True)
+class Moment:
+    roles: list[dict[str, Tensor]]  # for each role: the policy's inputs, the actions and the learner's notes
+    present: Tensor
+    acted: Tensor
+    valued: Tensor
+
+
+@dataclass(frozen=True)
+class Transitions:
+    now: Moment
+    then: Moment
+    reward: Tensor
+    discount: Tensor  # 0 at a true end; otherwise gamma to the number of steps, at time limits too
+
+
+class Batcher:
+    def __init__(self, team: Team, streams: Streams, device: torch.device) -> None:
+        self._team, self._streams, self._device = team, streams, device
+        self._role_columns = [
+            {name.partition(".")[2]: column for name, column in streams.columns.items() if name.startswith(f"{index}.")}
+            for index in range(len(team.roles))
+        ]
+
+    def tensor(self, by_row: Array) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(by_row.swapaxes(0, 1))).to(self._device)
+
+    def moment(self, rows: Array, slots: Array | None = None) -> Moment:
+        """With `slots` (batch, team size), each slot is filled from that other slot of its role."""
+
+        def gather(column: Array, span: slice) -> Array:
+            return column.take(rows, 0) if slots is None else column[rows[:, None], slots[:, span] - span.start]
+
+        roles = [
+            {name: self.tensor(gather(column, span)) for name, column in columns.items()}
+            for columns, span in zip(self._role_columns, self._team.slots.values(), strict=True)
+        ]
+        flags = gather(self._streams.columns["flags"], slice(0, None)).transpose(2, 1, 0).astype(np.float32, order="C")
+        by_flag = torch.from_numpy(flags).to(self._device).unbind()
+        return Moment(roles, by_flag[PRESENT], by_flag[ACTED], by_flag[VALUED])
+
+    def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator, mix: bool = False) -> Transitions:
+        """With `mix`, each slot learns from the experience of any slot of its role."""
+        rows = self._streams.draw(count, rng)
+        reached, reward, discount = self._streams.follow(rows, n_step, gamma)
+        slots = None
+        if mix:
+            spans = self._team.slots.values()
+            slots = np.hstack([rng.integers(s.start, s.stop, (count, s.stop - s.start)) for s in spans])
+            reward, discount = (np.take_along_axis(values, slots, 1) for values in (reward, discount))
+        return Transitions(self.moment(rows, slots), self.moment(reached, slots), *map(self.tensor, (reward, discount)))

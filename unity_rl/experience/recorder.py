@@ -1,0 +1,154 @@
+"""Turns seated steps into stream rows.
+
+A team gets a row whenever one of its members decides; the others hold their latest observation and action. A stream
+ends when all members have ended, or when one member's own episode has: then the rest go on in a new stream.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from unity_rl.experience.seating import PLAYING, RETURNING, Moves, Seated
+from unity_rl.experience.streams import ACTED, GOES_ON, PRESENT, VALUED, Streams
+from unity_rl.experience.team import Team
+from unity_rl.spec import Actions, Array, policy_inputs
+
+_VACANT, _ACTIVE, _DONE, _TRUNCATED = range(4)
+_NEVER = np.iinfo(np.int64).max
+
+
+class Recorder:
+    def __init__(self, team: Team, streams: Streams) -> None:
+        self._team, self._streams = team, streams
+        self._prefixes = {role.name: f"{index}." for index, role in enumerate(team.roles)}
+        self._specs = {role.name: role.spec for role in team.roles}
+        self._held = {name: column[:0].copy() for name, column in streams.columns.items()}  # each lane's next row
+        self._open = np.zeros(0, np.int64)  # the serial of each lane's latest row, or -1
+        self._status, self._group, self._joined = np.zeros((3, 0, team.size), np.int64)
+        # A group's reward so far: as each member has reported it, and as each slot has been paid it.
+        self._reported, self._paid = np.zeros((2, 0, team.size))
+        self._arrivals = 0
+
+    def record(self, moves: Moves, actions: Mapping[str, Actions], lane_count: int) -> None:
+        self._grow(lane_count)
+        flags = self._held["flags"]
+        flags[:, :, ACTED] = False
+        if moves.abandoned:
+            self._clear(moves.abandoned)
+        reporting = np.zeros(self._status.shape, bool)
+        for role, seated in moves.terminals.items():
+            self._hear(role, seated, reporting)
+            self._status[seated.lanes, seated.slots] = np.where(seated.records.truncated, _TRUNCATED, _DONE)
+        arriving = {}
+        for role, seated in moves.decisions.items():
+            if seated.arrivals.any():
+                arriving[role] = _part(seated, seated.arrivals != PLAYING)
+                seated = _part(seated, seated.arrivals == PLAYING)
+            self._hear(role, seated, reporting)
+            flags[seated.lanes, seated.slots, ACTED] = True
+        if self._group.any():
+            self._pay_group_rewards(reporting)
+        deciding = np.zeros(len(self._open), bool)
+        for seated in moves.decisions.values():
+            deciding[seated.lanes] = True
+        if (self._status >= _DONE).any():
+            self._end_streams(moves.finished, deciding, arriving)
+        for role, seated in arriving.items():
+            self._welcome(role, seated)
+        for role, seated in moves.decisions.items():
+            chosen = actions[role]
+            self._hold(role, seated, {"continuous": chosen.continuous, "discrete": chosen.discrete, **chosen.notes})
+        if len(lanes := np.flatnonzero(deciding)):
+            flags[lanes, :, PRESENT] = self._status[lanes] == _ACTIVE
+            flags[:, :, VALUED] = flags[:, :, PRESENT] | (self._group != 0)
+            flags[:, :, GOES_ON] = True
+            self._write(lanes)
+
+    def _write(self, lanes: Array) -> None:
+        self._open[lanes] = self._streams.append(lanes, self._held, self._open[lanes])
+        self._held["reward"][lanes] = 0
+
+    def _hold(self, role: str, seated: Seated, values: Mapping[str, Array]) -> None:
+        slots = seated.slots - self._team.slots[role].start
+        for name, value in values.items():
+            if value.size:
+                held = self._held[self._prefixes[role] + name]
+                held[seated.lanes, slots] = np.rint(value.clip(0, 1) * 255) if held.dtype == np.uint8 else value
+
+    def _hear(self, role: str, seated: Seated, reporting: Array) -> None:
+        """Take in the records of members that have acted before."""
+        records, seats = seated.records, (seated.lanes, seated.slots)
+        self._hold(role, seated, policy_inputs(self._specs[role], records))
+        self._held["reward"][seats] += records.rewards + records.group_rewards * (self._group[seats] == 0)
+        self._reported[seats] += records.group_rewards
+        reporting[seats] = True
+
+    def _pay_group_rewards(self, reporting: Array) -> None:
+        """Every member reports the same group reward, at its own pace. The longest-serving one speaks for them all."""
+        lanes = np.flatnonzero(reporting.any(1))
+        group, reporting = self._group[lanes], reporting[lanes]
+        seniority = np.where(reporting | (self._status[lanes] == _ACTIVE), self._joined[lanes], _NEVER)
+        witness = np.where(group[:, :, None] == group[:, None], seniority[:, None], _NEVER).argmin(2)
+        rows = np.arange(len(lanes))[:, None]
+        heard = reporting[rows, witness] & (group[rows, witness] == group) & (group != 0)
+        total = np.where(heard, self._reported[lanes][rows, witness], self._paid[lanes])
+        self._held["reward"][lanes] += total - self._paid[lanes]
+        self._paid[lanes] = total
+        self._reported[lanes] = np.where(heard & reporting, total, self._reported[lanes])
+
+    def _end_streams(self, finished: list[int], deciding: Array, arriving: Mapping[str, Seated]) -> None:
+        status, flags = self._status, self._held["flags"]
+        over = np.zeros(len(deciding), bool)
+        over[finished] = True
+        # A grouped member that ends has died, and its group's future still counts, unless it comes straight back.
+        own_end = (status >= _DONE) & (self._group == 0)
+        for seated in arriving.values():
+            back = seated.arrivals == RETURNING
+            own_end[seated.lanes[back], seated.slots[back]] = status[seated.lanes[back], seated.slots[back]] >= _DONE
+        lanes = np.flatnonzero((over | (deciding & own_end.any(1))) & (self._open >= 0))
+        if len(lanes):
+            timed_out = (status == _TRUNCATED) & flags[:, :, PRESENT]
+            group_goes_on = (timed_out & (self._group != 0)).any(1) | ~over
+            decided = flags[:, :, ACTED].copy()
+            by_itself = own_end & (~over[:, None] | (self._group == 0))
+            flags[lanes, :, GOES_ON] = np.where(by_itself, status == _TRUNCATED, group_goes_on[:, None])[lanes]
+            flags[lanes, :, PRESENT] = (timed_out | (status == _ACTIVE))[lanes]
+            flags[lanes, :, ACTED] |= timed_out[lanes]
+            self._write(lanes)
+            flags[:, :, ACTED] = decided
+            self._open[lanes] = -1
+        status[own_end & deciding[:, None]] = _VACANT
+        self._clear(finished)
+
+    def _welcome(self, role: str, seated: Seated) -> None:
+        """Seat agents at their first decision. Any reward that it carries follows no action of theirs."""
+        lanes, seats = seated.lanes, (seated.lanes, seated.slots)
+        self._hold(role, seated, policy_inputs(self._specs[role], seated.records))
+        if not self._team.independent:
+            mates = self._group[lanes] == seated.records.groups[:, None]
+            self._paid[seats] = self._reported[seats] = self._paid[lanes, mates.argmax(1)] * mates.any(1)
+            self._group[seats] = seated.records.groups
+            self._joined[seats] = self._arrivals = self._arrivals + 1
+        self._status[seats] = _ACTIVE
+        self._held["flags"][*seats, ACTED] = True
+
+    def _clear(self, lanes: list[int]) -> None:
+        self._open[lanes], self._status[lanes] = -1, _VACANT
+        self._group[lanes] = self._paid[lanes] = self._reported[lanes] = self._held["reward"][lanes] = 0
+
+    def _grow(self, lane_count: int) -> None:
+        if (extra := lane_count - len(self._open)) <= 0:
+            return
+
+        def grown(array: Array, fill: int = 0) -> Array:
+            return np.concatenate([array, np.full((extra, *array.shape[1:]), fill, array.dtype)])
+
+        # A slot that was never played still passes through the networks, so its mask must allow something.
+        self._held = {name: grown(array, name.endswith(".allowed")) for name, array in self._held.items()}
+        self._open = grown(self._open, -1)
+        self._status, self._group, self._joined = map(grown, (self._status, self._group, self._joined))
+        self._reported, self._paid = map(grown, (self._reported, self._paid))
+
+
+def _part(seated: Seated, rows: Array) -> Seated:
+    return Seated(seated.records.take(rows), seated.lanes[rows], seated.slots[rows], seated.arrivals[rows])

@@ -1,0 +1,128 @@
+"""Preallocated rows, each a team's situation and actions at one moment, linked in order of time."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unity_rl.experience.team import Team
+from unity_rl.spec import Array
+
+# The flags of each slot in a row.
+PRESENT = 0  # its observation is real
+ACTED = 1  # it chose its action here, rather than holding an earlier one
+VALUED = 2  # it has a value to learn: it plays, or has died and still earns its group's reward
+GOES_ON = 3  # its future has value; false only at a true end
+
+
+class Column(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * int(np.dtype(self.dtype).itemsize)
+
+
+def team_columns(team: Team, notes: Mapping[str, Mapping[str, tuple[int, ...]]]) -> dict[str, Column]:
+    """A row's layout. `reward` is what each slot earned since the row before; `notes` gives shapes by role and name."""
+    columns = {"reward": Column((team.size,), np.float32), "flags": Column((team.size, 4), bool)}
+    for index, role in enumerate(team.roles):
+        sensors, actions = [role.spec.sensors[i] for i in role.spec.sensed], role.spec.actions
+        own = {
+            "vector": Column((sum(s.shape[0] for s in sensors if s.kind == "vector"),), np.float32),
+            "allowed": Column((actions.choices,), bool),
+            "continuous": Column((actions.continuous,), np.float32),
+            "discrete": Column((len(actions.branches),), np.int64),
+        }
+        for position, sensor in enumerate(sensors):
+            if sensor.kind != "vector":
+                own[f"sensor{position}"] = Column(sensor.shape, np.uint8 if sensor.pixels else np.float32)
+        own |= {name: Column(shape, np.float32) for name, shape in notes.get(role.name, {}).items()}
+        columns |= {f"{index}.{name}": Column((role.size, *shape), dtype) for name, (shape, dtype) in own.items()}
+    return columns
+
+
+def row_bytes(columns: Mapping[str, Column]) -> int:
+    return sum(column.bytes for column in columns.values()) + 16  # the link and the serial number
+
+
+class Streams:
+    """One ring of rows, or several of equal size (`buffers`) among which the lanes are divided."""
+
+    def __init__(self, columns: Mapping[str, Column], capacity: int, buffers: int = 1) -> None:
+        self.buffer_size = max(2, capacity // buffers)
+        rows = self.buffer_size * buffers
+        self.columns = {name: np.zeros((rows, *shape), dtype) for name, (shape, dtype) in columns.items()}
+        self.next = np.full(rows, -1)  # -1 at an episode's last row, and until the next row is known
+        self.serial = np.full(rows, -1)  # tells a row from the one that later overwrites it
+        self.written = np.zeros(buffers, np.int64)
+        self.transitions = 0  # rows that have a next one
+        self._stored = [name for name, column in columns.items() if column.bytes]
+
+    def append(self, lanes: Array, values: Mapping[str, Array], previous: Array) -> Array:
+        """Add `values[name][lanes]`, each after the row whose serial is in `previous` (or -1). Returns their serials."""
+        count, buffers = len(lanes), len(self.written)
+        if buffers == 1:
+            serials = self.written[0] + np.arange(count)
+            self.written[0] += count
+        else:
+            serials = np.empty(count, np.int64)
+            for position, buffer in enumerate((lanes % buffers).tolist()):
+                serials[position] = self.written[buffer] * buffers + buffer
+                self.written[buffer] += 1
+        rows, before = self.row_of(serials), self.row_of(previous)
+        self.transitions -= int(np.count_nonzero(self.next[rows] >= 0))
+        self.serial[rows], self.next[rows] = serials, -1
+        for name in self._stored:
+            self.columns[name][rows] = values[name][lanes]
+        linked = (previous >= 0) & (self.serial[before] == previous)
+        self.next[before[linked]] = rows[linked]
+        self.transitions += int(np.count_nonzero(linked))
+        return serials
+
+    def row_of(self, serials: Array) -> Array:
+        position, buffer = np.divmod(serials, len(self.written))
+        return np.asarray(buffer * self.buffer_size + position % self.buffer_size)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Random rows that have a next one: each buffer is as likely as another."""
+        filled = np.minimum(self.written, self.buffer_size)
+        rows = np.zeros(0, np.int64)
+        while len(rows) < count:
+            buffers = rng.integers(len(filled), size=2 * count) if len(filled) > 1 else 0
+            drawn = buffers * self.buffer_size + (rng.random(2 * count) * filled[buffers]).astype(np.int64)
+            rows = np.concatenate([rows, drawn[self.next[drawn] >= 0]])
+        return rows[:count]
+
+    def follow(self, rows: Array, n_step: int, gamma: float) -> tuple[Array, Array, Array]:
+        """Up to `n_step` rows on: the row reached, and for each slot the discounted reward and the discount."""
+        path = np.empty((n_step + 1, len(rows)), np.int64)
+        path[0] = rows
+        for step in range(n_step):
+            following = self.next[path[step]]
+            path[step + 1] = np.where(following < 0, path[step], following)
+        moved = path[1:] != path[:-1]
+        weights = moved * (gamma ** np.arange(n_step))[:, None]
+        reward = np.einsum("nb,nbs->bs", weights.astype(np.float32), self.columns["reward"][path[1:]])
+        discount = (gamma ** moved.sum(0))[:, None] * self.columns["flags"][path[-1], :, GOES_ON]
+        return path[-1], reward, discount.astype(np.float32)
+
+    def take_transitions(self) -> tuple[Array, Array]:
+        """All rows that have a next one, and those next rows. The links are then forgotten, as after a rollout."""
+        rows = np.flatnonzero(self.next >= 0)
+        following = self.next[rows]
+        self.next[rows], self.transitions = -1, 0
+        return rows, following
+
+    def state(self) -> dict[str, Any]:
+        filled = len(self.next) if len(self.written) > 1 else min(int(self.written[0]), self.buffer_size)
+        arrays = {**self.columns, "next": self.next, "serial": self.serial}
+        return {"written": self.written, **{name: array[:filled] for name, array in arrays.items()}}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        for name, array in {**self.columns, "next": self.next, "serial": self.serial}.items():
+            array[: len(state[name])] = state[name]
+        self.written[:] = state["written"]
+        self.transitions = int(np.count_nonzero(self.next >= 0))

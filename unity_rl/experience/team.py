@@ -1,0 +1,65 @@
+"""Who learns together: a team's slots, and the rule that sorts agents into teams."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Self
+
+from unity_rl.errors import BadInputError
+from unity_rl.spec import BrainSpec, local_id, player_of
+
+
+@dataclass(frozen=True)
+class Role:
+    """The slots of a team that one policy plays."""
+
+    name: str
+    brains: tuple[BrainSpec, ...]  # one for each behaviour that shares the policy
+    size: int = 1
+
+    @property
+    def spec(self) -> BrainSpec:
+        return self.brains[0]
+
+
+@dataclass(frozen=True)
+class Team:
+    roles: tuple[Role, ...]
+    independent: bool = True  # every agent is a team of its own, whatever its group
+    arena_of: Mapping[int, int] = field(default_factory=dict)  # by local id, where ungrouped agents are split
+    joined_groups: Mapping[int, int] = field(default_factory=dict)  # by local group id
+
+    @cached_property
+    def size(self) -> int:
+        return sum(role.size for role in self.roles)
+
+    @cached_property
+    def slots(self) -> dict[str, slice]:
+        ends = accumulate(role.size for role in self.roles)
+        return {role.name: slice(end - role.size, end) for role, end in zip(self.roles, ends, strict=True)}
+
+    @cached_property
+    def role_of(self) -> dict[str, str]:
+        """By behaviour name."""
+        return {brain.behavior: role.name for role in self.roles for brain in role.brains}
+
+    def key(self, agent: int, group: int) -> Hashable:
+        """Equal for the agents that belong together."""
+        if self.independent:
+            return agent
+        if group:
+            return player_of(agent), "group", self.joined_groups.get(local_id(group), local_id(group))
+        if self.arena_of and local_id(agent) not in self.arena_of:
+            raise BadInputError(
+                f"teams.arenas splits agents by id, but agent {local_id(agent)} appeared after the start. Where agents "
+                "come and go, register each arena's agents in a SimpleMultiAgentGroup and remove teams.arenas."
+            )
+        return player_of(agent), "arena", self.arena_of.get(local_id(agent), 0)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+        roles = [Role(r["name"], tuple(map(BrainSpec.from_dict, r["brains"])), r["size"]) for r in data["roles"]]
+        tables = [{int(key): value for key, value in data[name].items()} for name in ("arena_of", "joined_groups")]
+        return cls(tuple(roles), data["independent"], *tables)

@@ -1,0 +1,1 @@
+"""ONNX out, ONNX checked, ONNX played."""

@@ -1,0 +1,145 @@
+"""Runs one ML-Agents model file as Unity would."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from google.protobuf.message import DecodeError
+
+from unity_rl.errors import BadInputError
+from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, best_allowed
+
+
+def read_onnx(path: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise BadInputError(f"Cannot read the model {path}: {error.strerror}. Check the path.") from None
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output:
+        raise BadInputError(f"{path} is not an ONNX model, or is cut short. Export or download it again.")
+    return model
+
+
+def declared_shape(value: onnx.ValueInfoProto) -> list[int | None]:
+    return [dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim]
+
+
+class Model:
+    def __init__(self, source: Path | bytes, name: str = "the model") -> None:
+        proto = read_onnx(source) if isinstance(source, Path) else onnx.load_from_string(source)
+        self.name = str(source) if isinstance(source, Path) else name
+        graph = proto.graph
+        weights = {weight.name for weight in graph.initializer}
+        self.inputs = {
+            v.name: tuple(n or 1 for n in declared_shape(v)[1:]) for v in graph.input if v.name not in weights
+        }
+        # Barracuda scrambles a buffer sensor, and models made for it begin by undoing that.
+        self.scrambled = {node.input[0] for node in graph.node if node.op_type == "Transpose"} & {
+            name for name, shape in self.inputs.items() if len(shape) == 2 and name.startswith("obs_")
+        }
+        produced = weights | {output for node in graph.node for output in node.output}
+        for output in [output for output in graph.output if output.name not in produced]:
+            graph.output.remove(output)  # Unity drops these too, and some of its own models have them
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        try:
+            self._session = onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+            self.trial = self.run({name: np.zeros((1, *shape), np.float32) for name, shape in self.inputs.items()})
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise BadInputError(f"ONNX Runtime cannot run {self.name}: {str(error)[:400]}") from None
+        self.version, self.memory_size = self._number("version_number"), self._number("memory_size")
+        sizes = np.ravel(self.trial.get("discrete_action_output_shape", []))
+        self.actions = ActionSpec(self._number("continuous_action_output_shape"), tuple(int(n) for n in sizes if n))
+        self._outputs = {"continuous": "continuous_actions", "discrete": "discrete_actions"}
+        if self.actions == ActionSpec() and "action" in self.trial:
+            size = self._number("action_output_shape")
+            self.actions = ActionSpec(size) if self._number("is_continuous_control") else ActionSpec(0, (size,))
+            self._outputs = dict.fromkeys(self._outputs, "action")
+
+    def _number(self, name: str) -> int:
+        return int(next(iter(np.nan_to_num(np.ravel(self.trial.get(name, [])))), 0))
+
+    def run(self, feed: dict[str, Array], outputs: list[str] | None = None) -> dict[str, Any]:
+        outputs = outputs or [output.name for output in self._session.get_outputs()]
+        return dict(zip(outputs, self._session.run(outputs, feed), strict=True))
+
+    def feeds(self, spec: BrainSpec) -> dict[str, list[int]]:
+        """Which sensors Unity would join into each input."""
+        # A recording camera may have been added to the scene after the model was made.
+        declared = sum(bool(re.fullmatch(r"obs_\d+|visual_observation_\d+", name)) for name in self.inputs)
+        separate = [s for s in spec.sensors if self.version != 2 or s.kind != "vector"]
+        sensors = spec.sensed if declared < len(separate) else range(len(spec.sensors))
+        feeds: dict[str, list[int]] = {}
+        for position, index in enumerate(sensors):
+            name, kind = f"obs_{position}", spec.sensors[index].kind
+            if self.version == 2 and kind != "buffer":
+                images = sum(name.startswith("visual") for name in feeds)
+                name = "vector_observation" if kind == "vector" else f"visual_observation_{images}"
+            feeds.setdefault(name, []).append(index)
+        return feeds
+
+    def disagreements(self, spec: BrainSpec, ignoring_cameras: bool = False) -> list[str]:
+        """With `ignoring_cameras`, a missing input for a recording camera is none: we can play such a model."""
+        feeds, problems = self.feeds(spec), []
+        for name, indices in feeds.items():
+            sensors = [spec.sensors[index] for index in indices]
+            shape = (sum(sensor.shape[0] for sensor in sensors), *sensors[0].shape[1:])
+            if name not in self.inputs:
+                problems.append(f"It has no input {name} for the sensor {sensors[0]}.")
+            elif self.inputs[name] != shape:
+                problems.append(f"Its input {name} is {list(self.inputs[name])}, but the scene has {sensors[0]}.")
+        surplus = [name for name in self.inputs if "obs" in name and name not in feeds]
+        problems += [f"The scene has no sensor for its input {name}." for name in surplus]
+        wanted = spec.actions
+        if self.version == 2 and wanted.branches:
+            wanted = ActionSpec(wanted.continuous, (wanted.choices,))
+        if self.actions != wanted:
+            problems.append(f"Its actions are {self.actions}, but the scene's are {spec.actions}.")
+        if not ignoring_cameras and sum(map(len, feeds.values())) < len(spec.sensors):
+            problems.append("It declares no input for the recording camera. Remove the camera, or train with it there.")
+        return problems
+
+    def act(
+        self,
+        spec: BrainSpec,
+        observations: Sequence[Array],
+        allowed: Array,
+        memory: Array | None = None,
+        sample: bool = False,
+    ) -> tuple[Actions, Array | None]:
+        """The actions, and the next memory. Without `sample`, the deterministic outputs are read where they exist."""
+        count, feed = len(allowed), {}
+        for name, indices in self.feeds(spec).items():
+            values = np.concatenate([observations[index] for index in indices], axis=1)
+            feed[name] = (
+                values.reshape(count, *values.shape[:0:-1]).transpose(0, 2, 1) if name in self.scrambled else values
+            )
+        for name in self.inputs.keys() - feed.keys():
+            feed[name] = np.zeros((count, *self.inputs[name]), np.float32)
+        if "action_masks" in feed and allowed.size:
+            feed["action_masks"] = allowed.astype(np.float32)
+        if memory is not None:
+            feed["recurrent_in"] = memory[:, None]
+        names = {
+            kind: twin if not sample and (twin := f"deterministic_{name}") in self.trial else name
+            for kind, name in self._outputs.items()
+            if (spec.actions.continuous if kind == "continuous" else spec.actions.branches)
+        }
+        try:
+            results = self.run(feed, [*names.values(), *["recurrent_out"] * (memory is not None)])
+            actions = Actions.zeros(spec.actions, count)
+            for kind, name in names.items():
+                values = results[name].reshape(count, -1)
+                scores = kind == "discrete" and self.version == 2
+                getattr(actions, kind)[:] = best_allowed(spec.actions, values, allowed) if scores else values
+        except Exception as error:
+            raise BadInputError(
+                f"{self.name} fails for {count} agents: {str(error)[:300]}\nTry `unity-rl check`."
+            ) from None
+        return actions, None if memory is None else results["recurrent_out"].reshape(count, -1)

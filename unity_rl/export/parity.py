@@ -1,0 +1,38 @@
+"""Compares an exported model with the torch policy that it came from."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from unity_rl.errors import RunError
+from unity_rl.export.model import Model
+from unity_rl.networks.heads import Head
+from unity_rl.spec import BrainSpec, Records
+
+TOLERANCE = 1e-3
+BATCH_SIZES = (1, 3, 32)
+
+
+@torch.inference_mode()
+def verify(
+    model: Model, spec: BrainSpec, head: Head, network: Callable[[Records], torch.Tensor], seen: Records
+) -> None:
+    """`network` gives the torch policy's raw outputs. A choice may differ only where torch sees a tie."""
+    for size in BATCH_SIZES:
+        records = seen.take(np.arange(-size, 0) % len(seen))
+        exported, _ = model.act(spec, records.observations, records.allowed)
+        outputs, allowed = network(records).cpu(), torch.from_numpy(records.allowed)
+        continuous, discrete = head.greedy(outputs, allowed)
+        logits = head.logits(outputs, allowed)
+        best, chosen = ((logits * head.one_hot(d)).sum(-1) for d in (discrete, torch.from_numpy(exported.discrete)))
+        differences = [
+            (continuous - torch.from_numpy(exported.continuous)) / (1 + continuous.abs()),
+            (best - chosen) / (1 + best.abs()),
+        ]
+        worst = float(torch.cat([difference.flatten() for difference in differences]).abs().max())
+        if not worst <= TOLERANCE:
+            raise RunError(
+                f"The export of {spec.behavior} differs from the torch policy by {worst:.3g} for {size} agents, so it "
+                "was not written. If the observations are huge, scale them; otherwise this is a bug in unity-rl."
+            )

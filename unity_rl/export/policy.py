@@ -1,0 +1,78 @@
+"""Plays a scene's brains from model files."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from unity_rl.errors import BadInputError
+from unity_rl.experience.seating import Seating
+from unity_rl.experience.team import Team
+from unity_rl.export.model import Model
+from unity_rl.spec import Actions, Array, BrainSpec, Records, Step, behavior_of, best_allowed
+
+
+def require_fit(model: Model, spec: BrainSpec) -> None:
+    if model.version not in (2, 3):
+        raise BadInputError(f"{model.name} is not an ML-Agents model. `unity-rl check` says what it lacks.")
+    if problems := model.disagreements(spec, ignoring_cameras=True):
+        raise BadInputError(f"{model.name} does not fit {spec.name}. {' '.join(problems)} Name its scene with --env.")
+
+
+class Policy:
+    """Give `act` every step, in order: it keeps each agent's memory and slot. A brain with no model stays idle."""
+
+    def __init__(
+        self,
+        brains: Mapping[str, BrainSpec],
+        models: Mapping[str, Sequence[Model]],
+        teams: Sequence[Team] = (),
+        sample: bool = False,
+    ) -> None:
+        """`models` is by behaviour name: one, or one for each slot of that behaviour's role in `teams`."""
+        self.brains, self.models, self.teams, self._sample = brains, models, teams, sample
+        self._seatings = [Seating(team) for team in teams if any(len(models[name]) > 1 for name in team.role_of)]
+        self._memories: dict[int, Array] = {}
+        self._fitting: set[str] = set()
+
+    def act(self, step: Step) -> dict[str, Actions]:
+        if step.restarted or step.dropped:
+            self._memories = {agent: memory for agent, memory in self._memories.items() if not step.abandons(agent)}
+        slots = {}
+        for seating in self._seatings:
+            seated = seating.place(step).decisions
+            for brain, (role, rows) in seating.rows_by_brain(step).items():
+                slots[brain] = seated[role].slots[rows] - seating.team.slots[role].start
+        for terminals, _ in step.brains.values():
+            for agent in terminals.ids.tolist():
+                self._memories.pop(agent, None)
+        return {
+            brain: self._decide(self.brains[brain], decisions, slots.get(brain))
+            for brain, (_, decisions) in step.brains.items()
+            if len(decisions)
+        }
+
+    def _decide(self, spec: BrainSpec, decisions: Records, slots: Array | None) -> Actions:
+        models = self.models.get(behavior_of(spec.name), ())
+        if spec.name not in self._fitting:
+            for model in models:
+                require_fit(model, spec)
+            self._fitting.add(spec.name)
+        if len(models) == 1:
+            return self._run(models[0], spec, decisions)
+        actions = Actions.zeros(spec.actions, len(decisions))
+        actions.discrete[:] = best_allowed(spec.actions, np.zeros(decisions.allowed.shape), decisions.allowed)
+        for slot, model in enumerate(models):
+            if len(rows := np.flatnonzero(slots == slot)):
+                own = self._run(model, spec, decisions.take(rows))
+                actions.continuous[rows], actions.discrete[rows] = own.continuous, own.discrete
+        return actions
+
+    def _run(self, model: Model, spec: BrainSpec, decisions: Records) -> Actions:
+        memory = None
+        if model.memory_size > 0:
+            blank = np.zeros(model.memory_size, np.float32)
+            memory = np.stack([self._memories.get(agent, blank) for agent in decisions.ids.tolist()])
+        actions, memory = model.act(spec, decisions.observations, decisions.allowed, memory, self._sample)
+        if memory is not None:
+            self._memories.update(zip(decisions.ids.tolist(), memory, strict=True))
+        return actions

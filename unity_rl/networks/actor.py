@@ -1,0 +1,45 @@
+"""A policy's networks: what Unity will run."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unity_rl.config.algorithms import AgentSettings
+from unity_rl.networks.encoders import Encoder
+from unity_rl.networks.heads import Head
+from unity_rl.networks.mlp import MLP
+from unity_rl.spec import Actions, Array, BrainSpec
+
+
+class Actor(nn.Module):
+    """`copies` is 1 for an actor that all slots share, or the number of slots."""
+
+    def __init__(self, spec: BrainSpec, settings: AgentSettings, layers: Sequence[int], head: Head, copies: int = 1):
+        super().__init__()
+        self.spec, self.copies = spec, copies
+        self.encoder = Encoder(spec, settings)
+        self.body = MLP([self.encoder.size, *layers, head.size], settings, copies, output_scale=0.05)
+        self.head = head
+
+    def decide(self, inputs: Mapping[str, Array], slots: Array | None = None) -> tuple[Tensor, Tensor]:
+        """The raw outputs and the mask for agents in these slots of the role, one row each."""
+        device = self.encoder.normaliser.mean.device
+        tensors = {
+            name: torch.from_numpy(np.require(values[None], requirements="W")).to(device)
+            for name, values in inputs.items()
+        }
+        features = self.encoder.forward(tensors)
+        if self.copies == 1:
+            return self.body.forward(features[0]), tensors["allowed"][0]
+        by_copy = self.body.forward(features.expand(self.copies, -1, -1))
+        return by_copy[torch.as_tensor(slots), torch.arange(features.shape[1])], tensors["allowed"][0]
+
+    @torch.inference_mode()
+    def greedy(self, inputs: Mapping[str, Array], slots: Array | None = None) -> Actions:
+        return as_actions(*self.head.greedy(*self.decide(inputs, slots)))
+
+
+def as_actions(continuous: Tensor, discrete: Tensor, **notes: Tensor) -> Actions:
+    return Actions(continuous.cpu().numpy(), discrete.cpu().numpy(), {k: v.cpu().numpy() for k, v in notes.items()})

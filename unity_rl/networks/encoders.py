@@ -1,0 +1,154 @@
+"""Turns any mix of vector, image and buffer sensors into one vector of features."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from unity_rl.config.algorithms import AgentSettings
+from unity_rl.networks.graph import Graph
+from unity_rl.networks.normaliser import Normaliser
+from unity_rl.spec import BrainSpec
+
+
+class ImageEncoder(nn.Module):
+    """Convolutions that shrink an image or grid of any size to a few cells."""
+
+    size = 64
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__()
+        channels, *sides = shape
+        self.convolutions = nn.ModuleList()
+        while len(self.convolutions) < 2 or max(sides) > 6:
+            depth = len(self.convolutions)
+            # A camera frame first falls into patches, which is the cheapest way to shrink it.
+            kernel, stride, padding = (4, 4, 0) if depth == 0 and min(sides) >= 20 else (3, 1 + (max(sides) > 6), 1)
+            if kernel == 4 and any(side % 4 for side in sides):
+                kernel, padding = 5, 2
+            self.convolutions.append(nn.Conv2d(channels, 32 if depth else 16, kernel, stride, padding))
+            channels, sides = 32 if depth else 16, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+        self.output = nn.Linear(channels * sides[0] * sides[1], self.size)
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+
+    def forward(self, images: Tensor, _vector: Tensor) -> Tensor:
+        x = images.contiguous(memory_format=torch.channels_last)
+        x = x / 255 if x.dtype == torch.uint8 else x
+        for convolution in self.convolutions:
+            x = torch.relu(convolution(x))
+        return torch.layer_norm(self.output(x.flatten(1)), [self.size])
+
+    def to_onnx(self, graph: Graph, x: str, _vector: str | None) -> str:
+        for layer in self.convolutions:
+            assert isinstance(layer, nn.Conv2d)
+            shape = {"kernel_shape": layer.kernel_size, "strides": layer.stride, "pads": [*layer.padding] * 2}
+            x = graph.add(
+                "Relu", graph.add("Conv", x, graph.constant(layer.weight), graph.constant(layer.bias), **shape)
+            )
+        flat = graph.reshape(x, -1, self.output.in_features)
+        return graph.layer_norm(graph.linear(flat, self.output.weight, self.output.bias))
+
+
+class BufferEncoder(nn.Module):
+    """Attention over entities. Each head scores every entity, in the light of the agent's own vector observation."""
+
+    heads, width, size = 4, 32, 64
+    padding_below = 1e-12  # Unity pads with rows of zeros
+
+    def __init__(self, shape: Sequence[int], vector_size: int) -> None:
+        super().__init__()
+        self._entities, self._features = shape
+        self.embed = nn.Linear(self._features, self.width)
+        self.context = nn.Linear(vector_size, self.width) if vector_size else None
+        self.value = nn.Linear(self.width, self.width)
+        self.score = nn.Linear(self.width, self.heads)
+        self.output = nn.Linear(self.heads * self.width, self.size)
+        nn.init.normal_(self.score.weight, std=self.width**-0.5 * 3)  # heads that differ from the start
+
+    def forward(self, entities: Tensor, vector: Tensor) -> Tensor:
+        real = 1 - (entities.square().sum(2, keepdim=True) < self.padding_below).float()
+        hidden = self.embed(entities)
+        hidden = hidden if self.context is None else hidden + 0.1 * self.context(vector)[:, None]
+        hidden = torch.relu(torch.layer_norm(hidden, [self.width]))
+        weights = torch.softmax((self.score(hidden) + (real - 1) * 1e4).transpose(1, 2), dim=2)
+        pooled = weights @ (self.value(hidden) * real)
+        return torch.layer_norm(self.output(pooled.flatten(1)), [self.size])
+
+    def to_onnx(self, graph: Graph, x: str, vector: str | None) -> str:
+        entities = self._entities
+        if graph.barracuda:  # it writes a buffer flat into channels-last storage
+            x = graph.add("Transpose", x, perm=[0, 2, 1])
+        rows = graph.reshape(x, -1, self._features)
+        energy = graph.add("ReduceSum", graph.add("Mul", rows, rows), axes=[1], keepdims=1)
+        padding = graph.add("Cast", graph.add("Less", energy, graph.constant([self.padding_below])), to=1)
+        hidden = graph.linear(rows, self.embed.weight, self.embed.bias)
+        if self.context is not None and vector:
+            # Repeating the weights gives each entity its copy, with no broadcast for a runtime to get wrong.
+            context = graph.linear(
+                vector, 0.1 * self.context.weight.repeat(entities, 1), 0.1 * self.context.bias.repeat(entities)
+            )
+            hidden = graph.add("Add", hidden, graph.reshape(context, -1, self.width))
+        hidden = graph.add("Relu", graph.layer_norm(hidden))
+        scores = graph.add("Add", graph.linear(hidden, self.score.weight, self.score.bias), graph.scale(padding, -1e4))
+        real = graph.shift(graph.scale(padding, -1), 1)
+        values = graph.add("Mul", graph.linear(hidden, self.value.weight, self.value.bias), real)
+        pooled = []
+        for head in range(self.heads):
+            weights = graph.add(
+                "Softmax", graph.reshape(graph.columns(scores, slice(head, head + 1)), -1, entities), axis=1
+            )
+            weighted = graph.add("Mul", values, graph.reshape(weights, -1, 1))
+            by_agent = graph.reshape(weighted, -1, entities * self.width)
+            pooled.append(graph.linear(by_agent, torch.eye(self.width).repeat(1, entities), torch.zeros(self.width)))
+        return graph.layer_norm(graph.linear(graph.concat(pooled), self.output.weight, self.output.bias))
+
+
+def random_shift(images: Tensor, pixels: int) -> Tensor:
+    """Move each image by its own offset, repeating the edge."""
+    count, channels, height, width = images.shape
+    offsets = torch.randint(-pixels, pixels + 1, (2, count, 1), device=images.device)
+    rows = (torch.arange(height, device=images.device) + offsets[0]).clamp(0, height - 1)
+    columns = (torch.arange(width, device=images.device) + offsets[1]).clamp(0, width - 1)
+    sources = (rows[:, :, None] * width + columns[:, None]).view(count, 1, -1).expand(-1, channels, -1)
+    return images.flatten(2).gather(2, sources).view_as(images)
+
+
+class Encoder(nn.Module):
+    """One for each policy, read by its actors and by the critics."""
+
+    def __init__(self, spec: BrainSpec, settings: AgentSettings) -> None:
+        super().__init__()
+        self._sensors = [spec.sensors[index] for index in spec.sensed]
+        self._normalize, self._shift = settings.normalize, settings.random_shift
+        self.vector_size = sum(sensor.shape[0] for sensor in self._sensors if sensor.kind == "vector")
+        self.normaliser = Normaliser(self.vector_size)
+        self._parts: dict[int, ImageEncoder | BufferEncoder] = {}
+        for position, sensor in enumerate(self._sensors):
+            if sensor.kind != "vector":
+                part = (
+                    ImageEncoder(sensor.shape)
+                    if sensor.kind == "image"
+                    else BufferEncoder(sensor.shape, self.vector_size)
+                )
+                self._parts[position] = part
+                self.add_module(f"sensor{position}", part)
+        self.size = self.vector_size + sum(part.size for part in self._parts.values())
+
+    def forward(self, inputs: Mapping[str, Tensor], augment: bool = False) -> Tensor:
+        vector = self.normaliser.forward(inputs["vector"]) if self._normalize else inputs["vector"]
+        features = [vector]
+        for position, part in self._parts.items():
+            values = inputs[f"sensor{position}"].flatten(0, 1)
+            if augment and self._shift and isinstance(part, ImageEncoder):
+                values = random_shift(values, self._shift)
+            features.append(part(values, vector.flatten(0, 1)).view(*vector.shape[:2], -1))
+        return torch.cat(features, dim=2) if self._parts else vector
+
+    def to_onnx(self, graph: Graph, vector: str | None, others: Mapping[int, str]) -> str:
+        """`others` names the tensor of each sensor that is no vector, by its position among those sensed."""
+        if vector and self._normalize:
+            vector = self.normaliser.to_onnx(graph, vector)
+        parts = [part.to_onnx(graph, others[position], vector) for position, part in self._parts.items()]
+        return graph.concat([vector, *parts] if vector else parts)

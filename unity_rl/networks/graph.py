@@ -1,0 +1,53 @@
+"""Builds an ONNX graph at opset 9, in the forms that every Unity runtime imports."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+
+class Graph:
+    """Plain data, so that training need not import onnx. Tensors are known by their names."""
+
+    def __init__(self, barracuda: bool = False) -> None:
+        self.barracuda = barracuda
+        self.nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
+        self.constants: dict[str, Any] = {}
+
+    def add(self, operator: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
+        output = output or f"{operator.lower()}_{len(self.nodes)}"
+        self.nodes.append((operator, list(inputs), output, attributes))
+        return output
+
+    def constant(self, value: Any, dtype: Any = np.float32) -> str:
+        name = f"constant_{len(self.constants)}"
+        self.constants[name] = np.array(value.detach().cpu().numpy() if isinstance(value, Tensor) else value, dtype)
+        return name
+
+    def scale(self, x: str, factor: Any) -> str:
+        return self.add("Mul", x, self.constant(factor if np.ndim(factor) else [factor]))
+
+    def shift(self, x: str, offset: Any) -> str:
+        return self.add("Add", x, self.constant(offset if np.ndim(offset) else [offset]))
+
+    def linear(self, x: str, weight: Tensor, bias: Tensor) -> str:
+        """`weight` is (outputs, inputs). Barracuda needs both as direct constants."""
+        return self.add("Gemm", x, self.constant(weight), self.constant(bias), alpha=1.0, beta=1.0, transB=1)
+
+    def reshape(self, x: str, *shape: int) -> str:
+        return self.add("Reshape", x, self.constant(shape, np.int64))
+
+    def columns(self, x: str, span: slice) -> str:
+        return self.add("Slice", x, axes=[1], starts=[span.start], ends=[span.stop])
+
+    def concat(self, parts: list[str]) -> str:
+        return parts[0] if len(parts) == 1 else self.add("Concat", *parts, axis=1)
+
+    def layer_norm(self, x: str, epsilon: float = 1e-5) -> str:
+        """Spelled out, as Barracuda has no such operator."""
+        centred = self.add("Sub", x, self.add("ReduceMean", x, axes=[1], keepdims=1))
+        variance = self.add("ReduceMean", self.add("Mul", centred, centred), axes=[1], keepdims=1)
+        return self.add("Div", centred, self.add("Sqrt", self.shift(variance, epsilon)))
+
+    def activate(self, x: str, name: str) -> str:
+        return self.add("Mul", x, self.add("Sigmoid", x)) if name == "swish" else self.add(name.capitalize(), x)

@@ -1,0 +1,119 @@
+"""How an actor's raw outputs become actions. The outputs are the continuous part, then a score for each choice."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from unity_rl.networks.graph import Graph
+from unity_rl.spec import ActionSpec
+
+FORBIDDEN = -1e8  # finite, so that a forbidden choice's probability times its logarithm is 0 and not NaN
+
+
+class Head(nn.Module):
+    """A deterministic policy: tanh for continuous actions, and the best allowed choice in each branch."""
+
+    stochastic = False
+    outputs_per_action = 1
+
+    def __init__(self, actions: ActionSpec) -> None:
+        super().__init__()
+        self.actions = actions
+        self.spans = actions.branch_slices
+        self.first_choice = self.outputs_per_action * actions.continuous
+        self.size = self.first_choice + actions.choices
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        return outputs[..., : self.actions.continuous]
+
+    def squash(self, raw: Tensor) -> Tensor:
+        return torch.tanh(raw)
+
+    def logits(self, outputs: Tensor, allowed: Tensor) -> Tensor:
+        return torch.where(allowed, outputs[..., self.first_choice :], FORBIDDEN)
+
+    def log_probabilities(self, outputs: Tensor, allowed: Tensor) -> Tensor:
+        """Of every choice within its branch."""
+        logits = self.logits(outputs, allowed)
+        return torch.cat([logits[..., span].log_softmax(-1) for span in self.spans], -1) if self.spans else logits
+
+    def best(self, scores: Tensor) -> Tensor:
+        return torch.stack([scores[..., span].argmax(-1) for span in self.spans], -1) if self.spans else scores.long()
+
+    def one_hot(self, discrete: Tensor) -> Tensor:
+        positions = discrete + discrete.new_tensor([span.start for span in self.spans])
+        return torch.zeros(*discrete.shape[:-1], self.actions.choices, device=discrete.device).scatter_(
+            -1, positions, 1
+        )
+
+    def greedy(self, outputs: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+        return self.squash(self.mean(outputs)), self.best(self.logits(outputs, allowed))
+
+    def squash_onnx(self, graph: Graph, raw: str) -> str:
+        return graph.add("Tanh", raw)
+
+    def deviation_onnx(self, graph: Graph, outputs: str) -> str | None:
+        """The standard deviation of the noise before squashing, if the policy has any."""
+        return None
+
+
+def gumbel_like(logits: Tensor) -> Tensor:
+    """Noise that makes the best of the noisy logits a sample of their softmax."""
+    return -(-torch.rand_like(logits).clamp_(1e-10, 1 - 1e-7).log_()).log_()
+
+
+def normal_log_density(noise: Tensor, log_deviation: Tensor) -> Tensor:
+    return -0.5 * noise.square() - log_deviation - 0.5 * math.log(2 * math.pi)
+
+
+class SquashedGaussianHead(Head):
+    """SAC's policy: tanh of a Gaussian whose deviation depends on the state."""
+
+    stochastic = True
+    outputs_per_action = 2
+    log_deviation_middle, log_deviation_reach = -2.0, 3.0
+
+    def sample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Reparameterised continuous actions, and their log density."""
+        unbounded = outputs[..., self.actions.continuous : self.first_choice]
+        log_deviation = self.log_deviation_middle + self.log_deviation_reach * torch.tanh(unbounded + 0.5)
+        noise = torch.randn_like(log_deviation)
+        raw = self.mean(outputs) + noise * log_deviation.exp()
+        log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))  # of tanh, in a form that is stable
+        return torch.tanh(raw), (normal_log_density(noise, log_deviation) - log_slope).sum(-1)
+
+    def deviation_onnx(self, graph: Graph, outputs: str) -> str:
+        unbounded = graph.columns(outputs, slice(self.actions.continuous, self.first_choice))
+        bounded = graph.scale(graph.add("Tanh", graph.shift(unbounded, 0.5)), self.log_deviation_reach)
+        return graph.add("Exp", graph.shift(bounded, self.log_deviation_middle))
+
+
+class GaussianHead(Head):
+    """PPO's policy: a Gaussian with one learned deviation for each action, clipped to [-1, 1] when sent."""
+
+    stochastic = True
+
+    def __init__(self, actions: ActionSpec, deviation: float) -> None:
+        super().__init__(actions)
+        self.log_deviation = nn.Parameter(torch.full((actions.continuous,), math.log(deviation)))
+
+    def squash(self, raw: Tensor) -> Tensor:
+        return raw.clamp(-1, 1)
+
+    def score(self, outputs: Tensor, allowed: Tensor, raw: Tensor, discrete: Tensor) -> tuple[Tensor, Tensor]:
+        """The log probability of the unclipped actions, and the policy's entropy."""
+        noise = (raw - self.mean(outputs)) / self.log_deviation.exp()
+        log_probability = normal_log_density(noise, self.log_deviation).sum(-1)
+        entropy = (self.log_deviation + 0.5 * math.log(2 * math.pi * math.e)).sum().expand_as(log_probability)
+        if self.spans:
+            by_choice = self.log_probabilities(outputs, allowed)
+            log_probability = log_probability + (by_choice * self.one_hot(discrete)).sum(-1)
+            entropy = entropy - (by_choice.exp() * by_choice).sum(-1)
+        return log_probability, entropy
+
+    def squash_onnx(self, graph: Graph, raw: str) -> str:
+        return graph.add("Clip", raw, min=-1.0, max=1.0)
+
+    def deviation_onnx(self, graph: Graph, outputs: str) -> str:
+        return graph.constant(self.log_deviation.exp())

@@ -1,0 +1,51 @@
+"""Several multilayer perceptrons with their weights stacked, so that a team's networks are one batched product."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from unity_rl.config.algorithms import AgentSettings
+from unity_rl.networks.graph import Graph
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "swish": nn.functional.silu,
+}
+
+
+class MLP(nn.Module):
+    def __init__(self, sizes: Sequence[int], settings: AgentSettings, copies: int = 1, output_scale: float = 1.0):
+        super().__init__()
+        self.copies = copies
+        self._layer_norm, self._activation = settings.layer_norm, settings.activation
+        self._layers = []  # a plain list: reading parameters through the module costs more than a small product
+        stack = (copies,) if copies > 1 else ()
+        for index, (inputs, outputs) in enumerate(pairwise(sizes)):
+            bound = max(inputs, 1) ** -0.5 * (output_scale if index == len(sizes) - 2 else 1)
+            weight = nn.Parameter(torch.empty(*stack, inputs, outputs).uniform_(-bound, bound))
+            bias = nn.Parameter(torch.empty(*stack, 1, outputs).uniform_(-bound, bound))
+            self.register_parameter(f"weight{index}", weight)
+            self.register_parameter(f"bias{index}", bias)
+            self._layers.append((weight, bias))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The rows of `x` are divided evenly, in order, among the copies."""
+        leading, activate = x.shape[:-1], ACTIVATIONS[self._activation]
+        product = torch.baddbmm if self.copies > 1 else torch.addmm
+        x = x.reshape(self.copies, -1, x.shape[-1]) if self.copies > 1 else x.flatten(0, -2)
+        for weight, bias in self._layers[:-1]:
+            x = product(bias, x, weight)
+            x = activate(torch.layer_norm(x, x.shape[-1:]) if self._layer_norm else x)
+        weight, bias = self._layers[-1]
+        return product(bias, x, weight).view(*leading, -1)
+
+    def to_onnx(self, graph: Graph, x: str, copy: int = 0) -> str:
+        for index, (stacked_weight, stacked_bias) in enumerate(self._layers):
+            weight, bias = (p[copy] if self.copies > 1 else p for p in (stacked_weight, stacked_bias))
+            x = graph.linear(x, weight.T, bias[0])
+            if index < len(self._layers) - 1:
+                x = graph.activate(graph.layer_norm(x) if self._layer_norm else x, self._activation)
+        return x

@@ -1,0 +1,91 @@
+"""Scores a policy, with an equal number of episodes from each agent so that short episodes do not crowd out long."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from unity_rl.adapters.base import Env
+from unity_rl.experience.episodes import Episode, EpisodeTracker
+from unity_rl.experience.seating import PLAYING, Seating
+from unity_rl.experience.team import Role, Team
+from unity_rl.export.policy import Policy
+from unity_rl.spec import BrainSpec, Step
+
+
+@dataclass(frozen=True)
+class Score:
+    mean: float
+    std: float
+    episodes: int
+    length: float
+    unfinished: int  # episodes that the step cap cut short, counted with their return so far
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    brains: dict[str, Score]
+    stats: dict[str, float]  # the means of the scene's own statistics
+    steps: int
+
+
+class _Tally:
+    """One brain's episodes. Quotas belong to seats, which a new id inherits from a lost one."""
+
+    def __init__(self, spec: BrainSpec, agents: int, episodes: int) -> None:
+        self._name = spec.name
+        self._seating = Seating(Team((Role(spec.name, (spec,)),)))
+        self._quota = math.ceil(episodes / agents)
+        self._wanted = self._quota * agents
+        self._started: Counter[int] = Counter()
+        self.running: dict[int, int] = {}  # the seats of agents whose current episode counts
+        self.episodes: list[Episode] = []
+
+    @property
+    def complete(self) -> bool:
+        return len(self.episodes) >= self._wanted and not self.running
+
+    def update(self, step: Step, ended: list[Episode]) -> None:
+        for agent in (
+            [agent for agent in self.running if step.abandons(agent)] if step.restarted or step.dropped else []
+        ):
+            self._started[self.running.pop(agent)] -= 1
+        self.episodes += [e for e in ended if e.brain == self._name and self.running.pop(e.agent, None) is not None]
+        own = {self._name: step.brains[self._name]} if self._name in step.brains else {}
+        for seated in self._seating.place(Step(own, (), step.restarted, step.dropped)).decisions.values():
+            starting = seated.arrivals != PLAYING
+            for agent, seat in zip(seated.records.ids[starting].tolist(), seated.lanes[starting].tolist(), strict=True):
+                if self._started[seat] < self._quota and len(self.episodes) < self._wanted:
+                    self._started[seat] += 1
+                    self.running[agent] = seat
+
+    def score(self, tracker: EpisodeTracker) -> Score:
+        # An agent that has finished an episode has had its say; only one that never did is judged unfinished.
+        cut = [tracker.so_far(self._name, agent) for agent, seat in self.running.items() if self._started[seat] == 1]
+        totals, lengths = np.array([(e.total, e.length) for e in self.episodes + cut] or [(0.0, 0.0)]).T
+        return Score(
+            float(totals.mean()), float(totals.std()), len(self.episodes + cut), float(lengths.mean()), len(cut)
+        )
+
+
+def run_evaluation(env: Env, policy: Policy, episodes: int, max_steps: int) -> Evaluation:
+    """Resets `env`, and leaves it in need of another reset."""
+    tracker, steps = EpisodeTracker(), 0
+    tallies: dict[str, _Tally] = {}
+    stats: dict[str, list[float]] = {}
+    step = env.reset()
+    while True:
+        for brain, (_, decisions) in step.brains.items():
+            if brain not in tallies and len(decisions) and env.brains[brain].behavior in policy.models:
+                tallies[brain] = _Tally(env.brains[brain], len(decisions), episodes)
+        ended = tracker.update(step)
+        for tally in tallies.values():
+            tally.update(step, ended)
+        for stat in step.stats:
+            stats.setdefault(stat.name, []).append(stat.value)
+        if steps >= max_steps or (tallies and all(tally.complete for tally in tallies.values())):
+            scores = {brain: tally.score(tracker) for brain, tally in tallies.items()}
+            return Evaluation(scores, {name: float(np.mean(values)) for name, values in stats.items()}, steps)
+        steps += step.decision_count
+        step = env.step(policy.act(step))

@@ -1,0 +1,42 @@
+"""The `export` verb."""
+
+import logging
+from pathlib import Path
+
+from unity_rl.config.loading import PathLike, user_path
+from unity_rl.errors import BadInputError
+from unity_rl.training import checkpoints
+from unity_rl.training.agent import Agent
+from unity_rl.training.console import speaking
+from unity_rl.training.folder import RunFolder, write_models
+
+log = logging.getLogger(__name__)
+LOADED_BY = {
+    3: "Format 3 is for ML-Agents 2.0 and later.",
+    2: "Format 2 is for ML-Agents 0.14 and later, and so for 1.x.",
+}
+LEGACY_NOTE = (
+    "This run trained on a legacy build (ML-Agents 0.4 to 0.10), whose Unity package loads no ONNX file at all. "
+    "Upgrade the project: format 3 loads in ML-Agents 2.0 and later, and `export --format 2` in 0.14 and later."
+)
+
+
+def export(
+    source: PathLike | Agent, out: PathLike | None = None, *, format: int = 3, final: bool = False
+) -> list[Path]:
+    """Write a run's best policies (or its `final` ones), or an agent's current ones, into the folder `out`."""
+    if isinstance(source, Agent):
+        if out is None:
+            raise BadInputError("Exporting an agent needs `out`, the folder to write to.")
+        squads, target = source.squads, user_path(out)
+    else:
+        folder = RunFolder.find(source)
+        squads, target = checkpoints.load(folder, best=not final), folder.final if final else folder.path
+        target = user_path(out) if out else target / "format-2" if format == 2 else target
+    models = {behavior: own for squad in squads for behavior, own in squad.export(format).items()}
+    if target.suffix == ".onnx":
+        raise BadInputError(f"{target} should be a folder: the files in it are named after the behaviours.")
+    legacy = any(role.spec.runtime == "legacy" for squad in squads for role in squad.team.roles)
+    with speaking():
+        log.info(LEGACY_NOTE if legacy else LOADED_BY[format])
+    return write_models(target, models)

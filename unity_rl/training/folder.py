@@ -1,0 +1,132 @@
+"""A run's folder: who may write it, and what is where."""
+
+import contextlib
+import itertools
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from unity_rl.config.loading import PathLike, load_config, user_path
+from unity_rl.config.settings import Config
+from unity_rl.errors import BadInputError, suggest
+from unity_rl.experience.team import Team
+from unity_rl.files import safe_name, write_atomically
+
+FORMAT = 1
+MANIFEST, LOCK = "run.json", ".lock"
+
+
+def model_paths(folder: Path, behavior: str, count: int) -> list[Path]:
+    return [folder / f"{safe_name(behavior)}{f'-{slot}' * (count > 1)}.onnx" for slot in range(count)]
+
+
+def write_models(folder: Path, models: Mapping[str, Sequence[bytes]]) -> list[Path]:
+    files = {
+        p: data
+        for name, own in models.items()
+        for p, data in zip(model_paths(folder, name, len(own)), own, strict=True)
+    }
+    for path, data in files.items():
+        write_atomically(path, data)
+    return list(files)
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        version = int(content["format"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise BadInputError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from None
+    if version > FORMAT:
+        raise BadInputError(f"{path} has format {version}, and this unity-rl reads up to {FORMAT}. Upgrade unity-rl.")
+    return content
+
+
+def write_versioned(path: Path, content: Mapping[str, Any]) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT, **content}, indent=1).encode())
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.logs, self.final, self.checkpoints = path / "logs", path / "final", path / "checkpoints"
+        self.metrics, self.plot, self.config_file = path / "metrics.csv", path / "rewards.png", path / "config.yaml"
+
+    @property
+    def is_run(self) -> bool:
+        return (self.path / MANIFEST).is_file() and self.config_file.is_file()
+
+    @classmethod
+    def find(cls, name: PathLike) -> "RunFolder":
+        """A run by its path, or by its id under models/."""
+        for path in (user_path(name), Path("models") / user_path(name)):
+            if cls(path).is_run:
+                return cls(path)
+        runs = [str(manifest.parent) for manifest in sorted(Path("models").glob(f"*/{MANIFEST}"))]
+        raise BadInputError(f"{name} is not a run folder: it has no {MANIFEST}. {suggest(str(name), runs)}")
+
+    def config(self) -> Config:
+        return load_config(self.config_file)
+
+    def teams(self) -> list[Team]:
+        return [Team.from_dict(team) for team in read_versioned(self.path / MANIFEST)["teams"]]
+
+    def models(self, final: bool = False) -> dict[str, list[Path]]:
+        counts = read_versioned(self.path / MANIFEST)["models"]
+        return {name: model_paths(self.final if final else self.path, name, count) for name, count in counts.items()}
+
+    def describe(self, config: Mapping[str, Any], teams: Sequence[Any], model_counts: Mapping[str, int]) -> None:
+        write_atomically(self.config_file, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True).encode())
+        write_versioned(self.path / MANIFEST, {"teams": teams, "models": model_counts})
+
+    def clear(self) -> None:
+        """Remove the run that --force replaces. The new players already write to the logs."""
+        for entry in self.path.iterdir():
+            if entry.name not in (LOCK, self.logs.name):
+                shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+
+
+def _is_vacant(path: Path) -> bool:
+    return not path.exists() or (path.is_dir() and all(entry.name in (LOCK, "logs") for entry in path.iterdir()))
+
+
+def _choose_path(config: Config, reuse: bool) -> Path:
+    results, run_id = user_path(config.run.results_dir), config.run.id
+    if run_id is None:
+        scene = safe_name(user_path(config.env.path.partition(":")[2] or config.env.path).stem or "run")
+        paths = (results / f"{scene}{f'-{number}' * (number > 1)}" for number in itertools.count(1))
+        return next(path for path in paths if reuse or not path.exists())
+    if safe_name(run_id) != run_id:
+        raise BadInputError(f"The run id '{run_id}' is not a plain folder name. Choose the place with --results-dir.")
+    return results / run_id
+
+
+@contextlib.contextmanager
+def claim(config: Config, force: bool) -> Iterator[RunFolder]:
+    """The run's folder, locked. It is removed again if it was new and the run never started."""
+    folder = RunFolder(_choose_path(config, reuse=force))
+    if not _is_vacant(folder.path):
+        if not folder.is_run:
+            raise BadInputError(f"{folder.path} exists and is not a run, so it is left alone. Choose another --run-id.")
+        if not force:
+            raise BadInputError(f"The run {folder.path} exists. Choose another --run-id, or replace it with --force.")
+    is_new = not folder.path.exists()
+    lock = FileLock(folder.path / LOCK, timeout=0)
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise BadInputError(f"Another process is writing {folder.path}. Stop it, or choose another --run-id.") from None
+    except OSError as error:
+        raise BadInputError(f"Cannot write {folder.path}: {error.strerror}. Choose another --results-dir.") from None
+    try:
+        yield folder
+    finally:
+        lock.release()
+        if is_new and _is_vacant(folder.path):
+            shutil.rmtree(folder.path, ignore_errors=True)

@@ -1,0 +1,174 @@
+"""Decides, from the settings and the first steps of a scene, which policies learn together and how."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from unity_rl.adapters.base import Env
+from unity_rl.config import brains as routing
+from unity_rl.config.algorithms import ALGORITHMS, AgentSettings
+from unity_rl.config.settings import Config
+from unity_rl.errors import BadInputError
+from unity_rl.experience.team import Role, Team
+from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Step, behavior_of, local_id, player_of
+
+Members = Mapping[tuple[str, int], int]  # the group of each playing agent, by brain and id
+
+
+@dataclass(frozen=True)
+class Plan:
+    team: Team
+    algo: str
+    reason: str
+    settings: AgentSettings
+    lanes: int  # teams in play at once
+
+    def __str__(self) -> str:
+        behaviors = " + ".join(self.team.role_of)
+        members = ", ".join(f"{role.size} {role.name}" for role in self.team.roles)
+        found = f"{self.lanes} independent agent(s)" if self.team.independent else f"{self.lanes} team(s) of {members}"
+        return f"{behaviors}: {self.algo}, {self.reason}; {found}."
+
+
+def survey(env: Env, first: Step, exchanges: int, seed: int) -> list[Step]:
+    """Play on at random, to meet late brains and whole teams. Only each brain's first observations are kept."""
+    rng, step = np.random.default_rng(seed), first
+    steps, met = [first], {brain for brain, part in first.brains.items() if len(part.decisions)}
+    for _ in range(exchanges):
+        deciding = {brain: part.decisions for brain, part in step.brains.items() if len(part.decisions)}
+        step = env.step({b: Actions.random(env.brains[b].actions, own.allowed, rng) for b, own in deciding.items()})
+        bare = {
+            b: BrainStep(*(replace(r, observations=()) for r in part)) for b, part in step.brains.items() if b in met
+        }
+        steps.append(replace(step, brains={**step.brains, **bare}))
+        met |= {brain for brain, part in step.brains.items() if len(part.decisions)}
+    return steps
+
+
+def census(steps: Sequence[Step]) -> list[Members]:
+    """Who was playing after each of these consecutive steps."""
+    playing: dict[tuple[str, int], int] = {}
+    history: list[Members] = []
+    for step in steps:
+        playing = {member: group for member, group in playing.items() if not step.abandons(member[1])}
+        for brain, (terminals, decisions) in step.brains.items():
+            for agent in terminals.ids.tolist():
+                playing.pop((brain, agent), None)
+            playing.update(zip(((brain, a) for a in decisions.ids.tolist()), decisions.groups.tolist(), strict=True))
+        history.append(playing)
+    return history
+
+
+def _algorithm(config: Config, spec: BrainSpec, history: Sequence[Members]) -> tuple[str, str]:
+    grouped = any(group and behavior_of(brain) == spec.behavior for now in history for (brain, _), group in now.items())
+    return routing.choose_algorithm(config, spec.behavior, spec.actions, grouped)
+
+
+def wants_teams(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members]) -> bool:
+    return any(ALGORITHMS[_algorithm(config, spec, history)[0]].uses_teams for spec in specs)
+
+
+def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members]) -> list[Plan]:
+    """One plan for each team of policies, and one for each policy whose agents are independent."""
+    policies = _policies(config, specs)
+    chosen = {name: _algorithm(config, brains[0], history) for name, brains in policies.items()}
+    policy_of = {brain.behavior: name for name, brains in policies.items() for brain in brains}
+    in_teams = {behavior for behavior, name in policy_of.items() if ALGORITHMS[chosen[name][0]].uses_teams}
+    joined = {group: groups[0] for groups in config.teams.join for group in groups}
+    rule = Team((), False, _arenas(config.teams.arenas, history, in_teams), joined)
+    sizes, headcounts = dict.fromkeys(policies, 1), dict.fromkeys(policies, 1)
+    squads = {name: {name} for name in policies}
+    for now in history:
+        counts: Counter[tuple[Hashable, str]] = Counter()
+        for (brain, agent), group in now.items():
+            if name := policy_of.get(behavior_of(brain), ""):
+                counts[rule.key(agent, group) if behavior_of(brain) in in_teams else agent, name] += 1
+        first_seen: dict[Hashable, str] = {}
+        for (key, name), count in counts.items():
+            sizes[name] = max(sizes[name], count)
+            together = squads[name] | squads[first_seen.setdefault((key, chosen[name][0]), name)]
+            squads.update(dict.fromkeys(together, together))
+        for name, lanes in Counter(name for _, name in counts).items():
+            headcounts[name] = max(headcounts[name], lanes)
+    plans = []
+    for names in sorted({tuple(sorted(squad)) for squad in squads.values()}):
+        algo, reason = chosen[names[0]]
+        team = Team((Role(names[0], policies[names[0]]),))
+        if ALGORITHMS[algo].uses_teams:
+            roles = tuple(Role(name, policies[name], config.teams.max_size or sizes[name]) for name in names)
+            team = Team(roles, False, rule.arena_of, rule.joined_groups)
+        lanes = max(headcounts[name] for name in names)
+        settings = _common_settings(config, list(team.role_of), algo).scaled(config.run.steps or 1, lanes * team.size)
+        plans.append(Plan(team, algo, reason, settings, lanes))
+    return plans
+
+
+def _policies(config: Config, specs: Sequence[BrainSpec]) -> dict[str, tuple[BrainSpec, ...]]:
+    policies: dict[str, dict[str, BrainSpec]] = {}
+    for spec in specs:
+        if not spec.sensed or spec.actions == ActionSpec():
+            raise BadInputError(f"{spec.name} has {spec}. A policy needs a sensor and an action: add one in Unity.")
+        sharing = policies.setdefault(routing.policy_name(config, spec.behavior), {})
+        require_same_brain(next(iter(sharing.values()), spec), spec)
+        sharing.setdefault(spec.behavior, spec)
+    return {name: tuple(sharing.values()) for name, sharing in policies.items()}
+
+
+def require_same_brain(first: BrainSpec, second: BrainSpec) -> None:
+    if not first.fits(second):
+        raise BadInputError(
+            f"{first.name} and {second.name} cannot share a policy: one has {first}, the other {second}. "
+            "Give them different behaviour names and policies."
+        )
+
+
+def _common_settings(config: Config, behaviors: Sequence[str], algo: str) -> AgentSettings:
+    first, *others = (routing.settings_for(config, behavior, algo) for behavior in behaviors)
+    for behavior, settings in zip(behaviors[1:], others, strict=True):
+        differing = [key for key, value in first if getattr(settings, key) != value]
+        if differing or routing.asked_algorithm(config, behavior) not in (None, algo):
+            raise BadInputError(
+                f"{behaviors[0]} and {behavior} learn together, but differ in {', '.join(differing) or 'algo'}. "
+                "Set that under `agent`, for both."
+            )
+    return first
+
+
+def _arenas(arenas: int, history: Sequence[Members], behaviors: set[str]) -> dict[int, int]:
+    if arenas == 1:
+        return {}
+    ids: dict[str, set[int]] = {}
+    most: Counter[str] = Counter()
+    for now in history:
+        ungrouped = [
+            (b, a) for (b, a), group in now.items() if not group and not player_of(a) and behavior_of(b) in behaviors
+        ]
+        most |= Counter(brain for brain, _ in ungrouped)
+        for brain, agent in ungrouped:
+            ids.setdefault(brain, set()).add(local_id(agent))
+    arena_of = {}
+    for brain, agents in ids.items():
+        if len(agents) > most[brain]:
+            raise BadInputError(
+                f"teams.arenas splits agents by id, but the ids of {brain} come and go. Register each arena's agents "
+                "in a SimpleMultiAgentGroup and remove teams.arenas."
+            )
+        if len(agents) % arenas:
+            raise BadInputError(
+                f"The {len(agents)} agents of {brain} do not split into {arenas} arenas. Correct teams.arenas."
+            )
+        arena_of |= {agent: rank * arenas // len(agents) for rank, agent in enumerate(sorted(agents))}
+    return arena_of
+
+
+def check_team_settings(config: Config, plans: Sequence[Plan], history: Sequence[Members]) -> None:
+    teams = [plan.team for plan in plans if not plan.team.independent]
+    if (changed := config.teams.changed("arenas", "max_size", "join")) and not teams:
+        raise BadInputError(f"teams.{changed[0]} needs a team algorithm. Remove it, or pass --algo maddpg.")
+    if config.teams.arenas > 1 and not any(team.arena_of for team in teams):
+        raise BadInputError("teams.arenas splits ungrouped agents, and this scene's agents have groups. Remove it.")
+    seen = {local_id(group) for now in history for group in now.values() if group}
+    if unknown := {group for groups in config.teams.join for group in groups} - seen:
+        raise BadInputError(f"teams.join names the groups {sorted(unknown)}, but the scene has {sorted(seen)}.")

@@ -1,0 +1,193 @@
+"""The verbs that play finished policies: `load_policy`, `evaluate` and `record`. None of them imports torch."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.opening import open_players, speaks_unity
+from unity_rl.config.brains import frozen_model
+from unity_rl.config.loading import PathLike, user_path
+from unity_rl.config.settings import Config, EnvSettings
+from unity_rl.errors import BadInputError
+from unity_rl.experience.team import Role, Team
+from unity_rl.export.model import Model
+from unity_rl.export.policy import Policy, require_fit
+from unity_rl.files import safe_name
+from unity_rl.spec import BrainSpec
+from unity_rl.training.configuring import configure
+from unity_rl.training.console import speaking
+from unity_rl.training.evaluation import Evaluation, run_evaluation
+from unity_rl.training.filming import Recording, film, with_camera
+from unity_rl.training.folder import RunFolder
+
+log = logging.getLogger(__name__)
+Source = PathLike | Sequence[PathLike]  # a run, or ONNX files
+DECISIONS_PER_EPISODE = 20_000  # the default step cap
+
+
+def _split(source: Source) -> tuple[RunFolder | None, list[Path]]:
+    paths = [user_path(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
+    if len(paths) == 1 and paths[0].suffix.lower() != ".onnx" and not paths[0].is_file():
+        return RunFolder.find(paths[0]), []
+    if not paths or any(path.is_dir() for path in paths):
+        raise BadInputError("Give one run folder, or one or more .onnx files.")
+    return None, paths
+
+
+class _Casting(Mapping[str, Sequence[Model]]):
+    """Finds each behaviour's models as its brain appears: by name, or else the only one that fits."""
+
+    def __init__(self, brains: Mapping[str, BrainSpec], named: Mapping[str, Sequence[Model]]) -> None:
+        self._brains, self._named = brains, named
+        self._found: dict[str, Sequence[Model]] = {}
+
+    def __getitem__(self, behavior: str) -> Sequence[Model]:
+        if behavior not in self._found:
+            self._found[behavior] = (
+                self._named.get(behavior) or self._named.get(safe_name(behavior)) or self._by_fit(behavior)
+            )
+        if not self._found[behavior]:
+            raise KeyError(behavior)
+        return self._found[behavior]
+
+    def _by_fit(self, behavior: str) -> Sequence[Model]:
+        spec = next(spec for spec in self._brains.values() if spec.behavior == behavior)
+        taken = {name for other in self._brains.values() for name in (other.behavior, safe_name(other.behavior))}
+        spare = [own for name, own in self._named.items() if name not in taken]
+        fitting = [own for own in spare if not own[0].disagreements(spec, ignoring_cameras=True)]
+        if len(fitting) > 1:
+            raise BadInputError(
+                f"Several of the models fit {behavior}. Name the one to use {safe_name(behavior)}.onnx."
+            )
+        if not fitting and len(spare) == len(self._named):
+            if all(own[0].disagreements(other, True) for own in spare for other in self._brains.values()):
+                require_fit(spare[0][0], spec)
+        if not fitting:
+            log.warning(f"No model is named after {behavior} or fits it, so its agents stay idle.")
+        return fitting[0] if fitting else ()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(name for name in {spec.behavior for spec in self._brains.values()} if name in self)
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
+
+
+def _by_behavior(files: Sequence[Path]) -> dict[str, list[Path]]:
+    """`Name-0.onnx`, `Name-1.onnx` and so on are the slots of one behaviour."""
+    named: dict[str, list[Path]] = {}
+    for file in sorted(files, key=lambda file: (len(file.stem), file.stem)):
+        base = re.sub(r"-\d+$", "", file.stem)
+        slotted = {f"{base}-0", f"{base}-1"} <= {other.stem for other in files}
+        if not slotted and file.stem in named:
+            raise BadInputError(f"Two models are named {file.name}. Give one for each behaviour.")
+        named.setdefault(base if slotted else file.stem, []).append(file)
+    return named
+
+
+def _policy_maker(source: Source, sample: bool, final: bool) -> Callable[[Env], Policy]:
+    """Reads the files at once, so that a bad one is found before a player is launched."""
+    folder, files = _split(source)
+    if final and not folder:
+        raise BadInputError("--final chooses among a run's policies. Give a run folder, or leave it out.")
+    paths, teams = _by_behavior(files), folder.teams() if folder else []
+    if folder:
+        config = folder.config()
+        paths = {name: [user_path(path)] for name in config.brains if (path := frozen_model(config, name))}
+        paths |= folder.models(final)
+    named = {name: [Model(path) for path in own] for name, own in paths.items()}
+
+    def make(env: Env) -> Policy:
+        if not env.brains:
+            env.reset()
+        casting = _Casting(env.brains, named)
+        specs = {spec.behavior: spec for spec in env.brains.values()}
+        seated = [team for team in teams if team.role_of.keys() & specs.keys()]
+        for name, spec in specs.items():
+            if len(casting.get(name, ())) > 1 and not any(name in team.role_of for team in seated):
+                seated.append(Team((Role(name, (spec,), len(casting[name])),), independent=False))
+        return Policy(env.brains, casting, seated, sample)
+
+    return make
+
+
+def load_policy(source: Source, env: Env, *, sample: bool = False, final: bool = False) -> Policy:
+    """A run's best policies, or ONNX files, ready to answer the steps of `env`."""
+    return _policy_maker(source, sample, final)(env)
+
+
+def _config_for(source: Source, env: PathLike | None, seed: int | None, settings: Mapping[str, Any] | None) -> Config:
+    """A run is played as it was trained, by one player. In another scene, its env settings do not apply."""
+    for key in settings or {}:
+        if key.split(".")[0] not in ("env", "gif"):
+            raise BadInputError(
+                f"{key} is a setting of training. Playing takes env.* settings, and `record` gif.* too."
+            )
+    values = None
+    if folder := _split(source)[0]:
+        config = folder.config()
+        same = env is None or os.fspath(env) == config.env.path
+        values = {"env": config.env.model_dump() | {"num_envs": 1} if same else {}, "gif": config.gif.model_dump()}
+    return configure(values, settings, env=env, seed=seed)
+
+
+def _at_real_speed(settings: EnvSettings, given: Mapping[str, Any] | None) -> EnvSettings:
+    if not speaks_unity(settings) or "env.time_scale" in (given or {}):
+        return settings
+    return settings.model_copy(update={"realtime": True})
+
+
+def evaluate(
+    source: Source,
+    *,
+    env: PathLike | None = None,
+    episodes: int = 10,
+    seed: int | None = None,
+    max_steps: int | None = None,
+    realtime: bool = False,
+    sample: bool = False,
+    final: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> Evaluation:
+    """Score a run or ONNX files. `episodes` is for each brain, rounded up to an equal number for each agent."""
+    if episodes < 1 or (max_steps is not None and max_steps < 1):
+        raise BadInputError("--episodes and --max-steps must be at least 1.")
+    config, make_policy = _config_for(source, env, seed, settings), _policy_maker(source, sample, final)
+    with (
+        speaking(),
+        open_players(_at_real_speed(config.env, settings) if realtime else config.env, config.run.seed) as players,
+    ):
+        players.filming = False
+        agents = players.reset().decision_count
+        cap = max_steps or DECISIONS_PER_EPISODE * max(episodes, agents)
+        evaluation = run_evaluation(players, make_policy(players), episodes, cap)
+        if evaluation.steps >= cap:
+            log.warning(f"The evaluation was cut short after {cap:,} decisions. Raise --max-steps to let it finish.")
+        return evaluation
+
+
+def record(
+    source: Source,
+    *,
+    env: PathLike | None = None,
+    out: PathLike | None = None,
+    episodes: int = 1,
+    above: float | None = None,
+    seed: int | None = None,
+    sample: bool = False,
+    final: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> Recording:
+    """Write a GIF of the best of `episodes`, or of all that return more than `above`."""
+    config, make_policy = _config_for(source, env, seed, settings), _policy_maker(source, sample, final)
+    folder = _split(source)[0]
+    path = user_path(out) if out else (folder.path if folder else Path()) / "episode.gif"
+    if episodes < 1 or path.suffix.lower() != ".gif":
+        raise BadInputError("--episodes must be at least 1, and --out must end in .gif.")
+    watched = config.env.model_copy(update={"no_graphics": bool((settings or {}).get("env.no_graphics"))})
+    with speaking(), open_players(_at_real_speed(with_camera(watched), settings), config.run.seed) as players:
+        return film(players, make_policy(players), config.gif, path, episodes, above)
