@@ -3,11 +3,19 @@
 from typing import Any
 
 from unity_rl.agents.ddpg import DDPG
+from unity_rl.agents.dqn import DQN
 from unity_rl.agents.learner import Context, Learner
-from unity_rl.config.algorithms import AgentSettings, DDPGSettings
+from unity_rl.agents.ppo import PPO
+from unity_rl.agents.sac import SAC
+from unity_rl.config.algorithms import AgentSettings, DDPGSettings, DQNSettings, PPOSettings, SACSettings
 from unity_rl.experience.team import Team
 
-LEARNERS: dict[type[AgentSettings], type[Learner[Any]]] = {DDPGSettings: DDPG}
+LEARNERS: dict[type[AgentSettings], type[Learner[Any]]] = {
+    DDPGSettings: DDPG,
+    DQNSettings: DQN,
+    SACSettings: SAC,
+    PPOSettings: PPO,
+}
 
 
 def make_learner(team: Team, settings: AgentSettings, context: Context) -> Learner[Any]:

@@ -123,12 +123,12 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
     def load_counters(self, counters: Mapping[str, Any]) -> None:
         self.steps, self.updates, self.rng.bit_generator.state = counters["steps"], counters["updates"], counters["rng"]
 
-    def check_fits_memory(self, rows: int, columns: Mapping[str, Column], key: str) -> None:
+    def check_fits_memory(self, rows: int, columns: Mapping[str, Column], key: str, value: int) -> None:
         needed, free = rows * row_bytes(columns), self.context.free_memory
         if needed > free:
             raise BadInputError(
-                f"agent.{key}={rows * self.team.size:,} needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of "
-                f"memory is free. Lower it to {int(0.8 * free / row_bytes(columns)) * self.team.size:,} or less."
+                f"agent.{key}={value:,} needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of "
+                f"memory is free. Lower it to {int(0.8 * value * free / needed):,} or less."
             )
 
 
@@ -153,7 +153,7 @@ class ReplayLearner(Learner[ReplaySettingsT]):
         assert settings.replay_size
         if settings.replay_size < (least := 4 * context.lanes * size):
             raise BadInputError(f"agent.replay_size is too small for this many agents. Raise it to {least} or more.")
-        self.check_fits_memory(settings.replay_size // size, columns, "replay_size")
+        self.check_fits_memory(settings.replay_size // size, columns, "replay_size", settings.replay_size)
         return Streams(columns, settings.replay_size // size, buffers)
 
     @torch.inference_mode()

@@ -16,6 +16,11 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / weights.sum().clamp(min=1)
 
 
+def standardised(values: Tensor, weights: Tensor) -> Tensor:
+    centred = values - weighted_mean(values, weights)
+    return centred / (weighted_mean(centred.square(), weights).sqrt() + 1e-8)
+
+
 def td_target(*, reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
     _same_shape(reward, discount, next_value)
     return torch.addcmul(reward, discount, next_value)

@@ -1,7 +1,7 @@
 """AdamW and target networks, without the bookkeeping of torch.optim, which costs more than a small network's step."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +15,11 @@ class Optimiser(nn.Module):
 
     def __init__(self, modules: Iterable[nn.Module], rate: float, settings: AgentSettings) -> None:
         super().__init__()
-        self._trained: list[Tensor] = [p for module in modules for p in module.parameters() if p.numel()]
+        self.trained: list[Tensor] = [p for module in modules for p in module.parameters() if p.numel()]
         self._rate, self._settings = rate, settings
-        self._means = [torch.zeros_like(parameter) for parameter in self._trained]
-        self._squares = [torch.zeros_like(parameter) for parameter in self._trained]
-        self._steps = [parameter.new_zeros(()) for parameter in self._trained]
+        self._means = [torch.zeros_like(parameter) for parameter in self.trained]
+        self._squares = [torch.zeros_like(parameter) for parameter in self.trained]
+        self._steps = [parameter.new_zeros(()) for parameter in self.trained]
         for name, tensors in (("mean", self._means), ("square", self._squares), ("step", self._steps)):
             for index, tensor in enumerate(tensors):
                 self.register_buffer(f"{name}{index}", tensor)
@@ -27,15 +27,17 @@ class Optimiser(nn.Module):
     def rate(self, progress: float) -> float:
         return self._rate * (max(1 - progress, 1e-3) if self._settings.lr_schedule == "linear" else 1)
 
-    def descend(self, loss: Tensor, progress: float, keep_graph: bool = False) -> None:
-        gradients = torch.autograd.grad(loss, self._trained, retain_graph=keep_graph)
+    def descend(self, loss: Tensor, progress: float) -> None:
+        descend_together([self], loss, progress)
+
+    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
         contiguous = [gradient.contiguous() for gradient in gradients]  # the fused step reads raw memory
         with torch.no_grad():
             if limit := self._settings.max_grad_norm:
                 norm = torch.stack(torch._foreach_norm(contiguous)).norm()
                 contiguous = list(torch._foreach_mul(contiguous, (limit / (norm + 1e-6)).clamp(max=1)))
             adam(
-                *(self._trained, contiguous, self._means, self._squares, [], self._steps),
+                *(self.trained, contiguous, self._means, self._squares, [], self._steps),
                 fused=True,
                 decoupled_weight_decay=True,
                 amsgrad=False,
@@ -46,6 +48,13 @@ class Optimiser(nn.Module):
                 eps=1e-8,
                 maximize=False,
             )
+
+
+def descend_together(optimisers: Sequence[Optimiser], loss: Tensor, progress: float) -> None:
+    """Only the optimisers' own parameters get gradients, so nothing needs zeroing or freezing."""
+    gradients = iter(torch.autograd.grad(loss, [parameter for own in optimisers for parameter in own.trained]))
+    for optimiser in optimisers:
+        optimiser.step([next(gradients) for _ in optimiser.trained], progress)
 
 
 class Target(nn.Module):

@@ -25,7 +25,7 @@ class AgentSettings(Section):
 
     gamma: float = setting(0.99, "The discount for each decision.", ge=0, le=1)
     normalize: bool = setting(True, "Normalise vector observations by their running mean and deviation.")
-    normalize_rewards: bool = setting(True, "Scale rewards by their running size, for learning only.")
+    normalize_rewards: bool = setting(True, "Learn values in units that follow the running size of rewards or returns.")
     layer_norm: bool = setting(True, "Layer normalisation in hidden layers.")
     activation: Literal["relu", "tanh", "swish"] = setting("relu", "The hidden layers' activation.")
     weight_decay: float = setting(0.0, "Decoupled weight decay.", ge=0)
@@ -78,8 +78,8 @@ class ReplaySettings(AgentSettings):
 
 class DDPGSettings(ActorCriticSettings, ReplaySettings):
     noise: Literal["ou", "gaussian"] = setting("ou", "Exploration noise: Ornstein-Uhlenbeck, or independent Gaussian.")
-    noise_scale: float = setting(0.3, "The noise's standard deviation at the start.", ge=0)
-    noise_final: float | None = setting(None, "The deviation after decay. Default: a third of noise_scale.", ge=0)
+    noise_scale: float = setting(0.2, "The noise's standard deviation at the start.", ge=0)
+    noise_final: float | None = setting(None, "The deviation after decay. Default: a quarter of noise_scale.", ge=0)
     noise_decay: float = setting(0.5, "The share of the run over which the noise decays.", gt=0, le=1)
     ou_theta: float = setting(0.15, "How fast Ornstein-Uhlenbeck noise returns to zero.", gt=0, le=1)
     gumbel_temperature: float = setting(1.0, "The temperature of the relaxed gradient for discrete actions.", gt=0)
@@ -90,7 +90,7 @@ class DDPGSettings(ActorCriticSettings, ReplaySettings):
     target_noise_clip: float = setting(0.5, "The bound on that noise.", ge=0)
 
     def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
-        return super()._automatic(steps, agents) | {"noise_final": round(self.noise_scale / 3, 6)}
+        return super()._automatic(steps, agents) | {"noise_final": round(self.noise_scale / 4, 6)}
 
 
 class TD3Settings(DDPGSettings):
@@ -127,9 +127,68 @@ class MATD3Settings(TD3Settings, MADDPGSettings):
     pass
 
 
+class DQNSettings(ReplaySettings):
+    layers: Layers = setting((128, 128), "The widths of the Q-network's hidden layers.")
+    lr: float = setting(1e-3, "The learning rate.", gt=0)
+    n_step: Whole = variant(ReplaySettings, "n_step", 3)
+    double: bool = setting(True, "Double DQN: the online network chooses the action that the target network values.")
+    target_period: Whole | None = setting(
+        None, "Copy the target network after this many updates, instead of `tau`.", ge=1
+    )
+    epsilon_start: float = setting(1.0, "The chance of a random action at the start.", ge=0, le=1)
+    epsilon_final: float = setting(0.05, "That chance after decay.", ge=0, le=1)
+    epsilon_decay: float = setting(0.2, "The share of the run over which epsilon decays.", gt=0, le=1)
+
+    @model_validator(mode="after")
+    def _one_kind_of_target_update(self) -> Self:
+        if self.target_period and self.changed("tau"):
+            raise ValueError("tau and target_period are two ways to update the target network: give one")
+        return self
+
+
+class SACSettings(ActorCriticSettings, ReplaySettings):
+    n_step: Whole = variant(ReplaySettings, "n_step", 3)
+    temperature: float = setting(0.01, "The entropy bonus's weight at the start.", gt=0)
+    temperature_lr: float = setting(1e-3, "The learning rate of its logarithm; 0 keeps it fixed.", ge=0)
+    continuous_entropy: float = setting(-1.0, "The target entropy for each continuous action.", lt=0.69)
+    discrete_entropy: float = setting(0.3, "The target entropy of a branch, as a share of its most.", gt=0, lt=1)
+
+
+class PPOSettings(ActorCriticSettings):
+    lr_schedule: Literal["constant", "linear"] = variant(AgentSettings, "lr_schedule", "linear")
+    max_grad_norm: float | None = variant(AgentSettings, "max_grad_norm", 0.5)
+    rollout_size: Whole | None = setting(
+        None, "Decisions between rounds of learning. Default: a 200th of the run, from 512 to 8,192.", ge=2
+    )
+    batch_size: Whole | None = setting(None, "Decisions in each update. Default: an eighth of a rollout.", ge=2)
+    epochs: Whole = setting(5, "Passes over each rollout.", ge=1)
+    gae_lambda: float = setting(0.9, "Generalised advantage estimation's lambda.", ge=0, le=1)
+    clip: float = setting(0.2, "How far the probability ratio may move from 1.", gt=0)
+    entropy_bonus: float = setting(3e-3, "The entropy's weight in the actor's loss.", ge=0)
+    initial_deviation: float = setting(0.5, "The standard deviation of continuous actions at the start.", gt=0)
+
+    @model_validator(mode="after")
+    def _batch_fits_rollout(self) -> Self:
+        if self.batch_size and self.rollout_size and self.batch_size > self.rollout_size:
+            raise ValueError("batch_size is larger than rollout_size: lower it, or raise rollout_size")
+        return self
+
+    def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
+        rollout = self.rollout_size or max(min(max(steps // 200, 512), 8192), self.batch_size or 0)
+        return {"rollout_size": rollout, "batch_size": max(rollout // 8, 2)}
+
+
+class MAPPOSettings(SharingSettings, PPOSettings):
+    uses_teams = True
+
+
 ALGORITHMS: dict[str, type[AgentSettings]] = {
     "ddpg": DDPGSettings,
     "td3": TD3Settings,
     "maddpg": MADDPGSettings,
     "matd3": MATD3Settings,
+    "dqn": DQNSettings,
+    "sac": SACSettings,
+    "ppo": PPOSettings,
+    "mappo": MAPPOSettings,
 }

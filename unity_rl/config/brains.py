@@ -40,7 +40,7 @@ def choose_algorithm(config: Config, behavior: str, actions: ActionSpec, grouped
     if grouped:
         return "maddpg", "because the scene sends groups"
     if actions.branches:
-        return "ddpg", "because it has discrete actions"
+        return "sac", "because it has discrete actions"
     return "ddpg", "because its actions are all continuous"
 
 

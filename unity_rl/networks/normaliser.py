@@ -71,3 +71,30 @@ class RewardScale(nn.Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         self._count, self._squares, self._largest = state.tolist()
+
+
+class ValueScale(nn.Module):
+    """Lets a critic learn returns of any size in standard units. It forgets, as returns grow with the policy."""
+
+    moments: Tensor
+    kept = 0.95
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("moments", torch.zeros(3, dtype=torch.float32))  # weight, mean and variance
+
+    def update(self, returns: Tensor) -> None:
+        weight, mean, variance = self.moments
+        share = 1 / (self.kept * weight + 1)
+        shift = returns.mean() - mean
+        spread = (1 - share) * (variance + share * shift**2) + share * returns.var(correction=0)
+        self.moments.copy_(torch.stack([1 / share, mean + share * shift, spread]))
+
+    def _deviation(self) -> Tensor:
+        return torch.where(self.moments[0] > 0, (self.moments[2] + _VARIANCE_FLOOR).sqrt(), 1)
+
+    def standardise(self, returns: Tensor) -> Tensor:
+        return (returns - self.moments[1]) / self._deviation()
+
+    def restore(self, values: Tensor) -> Tensor:
+        return values * self._deviation() + self.moments[1]

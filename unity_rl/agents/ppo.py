@@ -1,0 +1,128 @@
+"""PPO (Schulman et al. 2017). MAPPO (Yu et al. 2022) is the same update for a team, with a central critic."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unity_rl.agents import losses
+from unity_rl.agents.learner import Learner, Metrics, Turn
+from unity_rl.agents.optimiser import Optimiser, descend_together
+from unity_rl.config.algorithms import PPOSettings
+from unity_rl.experience.batches import Moment
+from unity_rl.experience.streams import GOES_ON, Column, Streams
+from unity_rl.experience.team import Role
+from unity_rl.networks.actor import as_actions
+from unity_rl.networks.critic import Critic
+from unity_rl.networks.heads import GaussianHead, gumbel_like
+from unity_rl.networks.normaliser import ValueScale
+from unity_rl.spec import Actions, Array
+
+
+class _Rollout(NamedTuple):
+    rows: Array
+    advantages: Tensor
+    returns: Tensor  # in the critic's own scale
+
+
+class PPO(Learner[PPOSettings]):
+    def build(self) -> None:
+        settings = self.settings
+        self._heads = [GaussianHead(role.spec.actions, settings.initial_deviation) for role in self.team.roles]
+        self.make_actors(settings.actor_layers, self._heads)
+        self.view = self.make_view([actor.encoder.size for actor in self.actors])
+        self.critic = Critic([self.view.size, *settings.critic_layers, 1], settings, self.critic_copies).to(self.device)
+        self.value_scale = ValueScale().to(self.device)
+        policies = [part for actor in self.actors for part in (actor.body, actor.head)]
+        self.actor_optimiser = Optimiser(policies, settings.actor_lr, settings)
+        self.critic_optimiser = Optimiser(
+            [self.critic, *(a.encoder for a in self.actors)], settings.critic_lr, settings
+        )
+        assert settings.rollout_size and settings.batch_size
+        self._rollout_rows = max(settings.rollout_size // self.team.size, 1)
+        self._batch_rows = max(settings.batch_size // self.team.size, 1)
+
+    def notes(self, role: Role) -> dict[str, tuple[int, ...]]:
+        return {"unclipped": (role.spec.actions.continuous,), "log_probability": ()}
+
+    def make_streams(self, columns: Mapping[str, Column]) -> Streams:
+        # Each episode adds a last row, and a slow agent's open row must outlive several rollouts of the others.
+        rows = 4 * (self._rollout_rows + self.context.lanes)
+        self.check_fits_memory(rows, columns, "rollout_size", self.settings.rollout_size or 0)
+        return Streams(columns, rows)
+
+    @torch.inference_mode()
+    def explore(self, role: int, turn: Turn) -> Actions:
+        head = self._heads[role]
+        outputs, allowed = self.actors[role].decide(turn.inputs, turn.slots)
+        mean, logits = head.mean(outputs), head.logits(outputs, allowed)
+        unclipped, discrete = (
+            mean + torch.randn_like(mean) * head.log_deviation.exp(),
+            head.best(logits + gumbel_like(logits)),
+        )
+        log_probability, _ = head.score(outputs, allowed, unclipped, discrete)
+        return as_actions(head.squash(unclipped), discrete, unclipped=unclipped, log_probability=log_probability)
+
+    def learn(self) -> list[Metrics]:
+        if self.streams.transitions < self._rollout_rows:
+            return []
+        rows, advantages, returns = self._take_rollout()
+        metrics = []
+        for _ in range(self.settings.epochs):
+            for chosen in np.array_split(self.rng.permutation(len(rows)), max(len(rows) // self._batch_rows, 1)):
+                self.updates += 1
+                metrics.append(
+                    self.update(self.batcher.moment(rows[chosen]), advantages[:, chosen], returns[:, chosen])
+                )
+        return metrics
+
+    @torch.no_grad()
+    def _take_rollout(self) -> _Rollout:
+        """Advantages along each stream's own links, so that paces and interleaving do not matter."""
+        settings, columns = self.settings, self.streams.columns
+        rows, following = self.streams.take_transitions()
+        needed = np.union1d(rows, following)
+        moments = map(self.batcher.moment, np.array_split(needed, len(needed) // 1024 + 1))
+        values = self.value_scale.restore(torch.cat([self._value(self.encode(m), m) for m in moments], 1))
+        value, next_value = (values[:, np.searchsorted(needed, some)] for some in (rows, following))
+        reward = self.batcher.tensor(columns["reward"][following])
+        discount = settings.gamma * self.batcher.tensor(columns["flags"][following, :, GOES_ON])
+        position = np.searchsorted(rows, following).clip(max=len(rows) - 1)
+        advantages = losses.generalised_advantages(
+            errors=losses.td_target(reward=reward, discount=discount, next_value=next_value) - value,
+            decay=settings.gae_lambda * discount,
+            following=torch.from_numpy(np.where(rows[position] == following, position, -1)).to(self.device),
+        )
+        if settings.normalize_rewards:
+            self.value_scale.update(value + advantages)
+        return _Rollout(rows, advantages, self.value_scale.standardise(value + advantages))
+
+    def _value(self, features: Sequence[Tensor], moment: Moment) -> Tensor:
+        return self.critic.first(self.view.forward(features, moment.present)).squeeze(-1)
+
+    def update(self, batch: Moment, advantages: Tensor, returns: Tensor) -> Metrics:
+        settings, features = self.settings, self.encode(batch)
+
+        log_ratios, entropies = [], []
+        for actor, head, seen, role in zip(self.actors, self._heads, features, batch.roles, strict=True):
+            new, entropy = head.score(actor.body.forward(seen), role["allowed"], role["unclipped"], role["discrete"])
+            log_ratios.append(new - role["log_probability"])
+            entropies.append(entropy)
+        advantages = losses.standardised(advantages, batch.acted)
+        surrogate = losses.clipped_surrogate(log_ratio=torch.cat(log_ratios), advantages=advantages, clip=settings.clip)
+        entropy = losses.weighted_mean(torch.cat(entropies), batch.acted)
+        actor_loss = -losses.weighted_mean(surrogate, batch.acted) - settings.entropy_bonus * entropy
+
+        critic_loss = losses.td_loss(values=self._value(features, batch)[None], target=returns, weights=batch.valued)
+
+        # One pass for both losses, since both train the encoders.
+        descend_together([self.actor_optimiser, self.critic_optimiser], actor_loss + critic_loss, self.progress)
+        return {
+            "Losses/Policy Loss": actor_loss.detach(),
+            "Losses/Value Loss": critic_loss.detach(),
+            "Policy/Entropy": entropy.detach(),
+            "Policy/Extrinsic Value Estimate": self.value_scale.restore(returns.mean()),
+            "Policy/Learning Rate": self.actor_optimiser.rate(self.progress),
+        }
