@@ -19,7 +19,8 @@ PORTABLE_OPERATORS = frozenset(
     Reshape Selu Shape Sigmoid Slice Softmax Softplus Split Sqrt Squeeze Sub Tanh Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
 NOT_IN_BARRACUDA = frozenset(
-    "LayerNormalization Gelu GreaterOrEqual CastLike GatherElements CumSum Einsum ReduceL2 Softsign HardSwish Mish".split()  # noqa: SIM905
+    """CastLike CumSum Einsum GatherElements Gelu GreaterOrEqual HardSwish LayerNormalization Mish ReduceL2
+    Softsign""".split()  # noqa: SIM905
 )
 NOWHERE = frozenset({"GRU", "RNN", "If", "Loop"})
 _INPUT_NAME = r"obs_\d+|action_masks|recurrent_in|epsilon"

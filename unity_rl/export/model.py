@@ -34,6 +34,7 @@ class Model:
     def __init__(self, source: Path | bytes, name: str = "the model") -> None:
         proto = read_onnx(source) if isinstance(source, Path) else onnx.load_from_string(source)
         self.name = str(source) if isinstance(source, Path) else name
+        self._rng = np.random.default_rng(0)
         graph = proto.graph
         weights = {weight.name for weight in graph.initializer}
         self.inputs = {
@@ -84,6 +85,10 @@ class Model:
             feeds.setdefault(name, []).append(index)
         return feeds
 
+    def fits(self, spec: BrainSpec) -> bool:
+        """Whether we can play the brain with it."""
+        return not self.disagreements(spec, ignoring_cameras=True)
+
     def disagreements(self, spec: BrainSpec, ignoring_cameras: bool = False) -> list[str]:
         """With `ignoring_cameras`, a missing input for a recording camera is none: we can play such a model."""
         feeds, problems = self.feeds(spec), []
@@ -124,6 +129,8 @@ class Model:
             feed[name] = np.zeros((count, *self.inputs[name]), np.float32)
         if "action_masks" in feed and allowed.size:
             feed["action_masks"] = allowed.astype(np.float32)
+        if sample and "epsilon" in feed:
+            feed["epsilon"] = self._rng.standard_normal(feed["epsilon"].shape, np.float32)
         if memory is not None:
             feed["recurrent_in"] = memory[:, None]
         names = {
@@ -136,8 +143,10 @@ class Model:
             actions = Actions.zeros(spec.actions, count)
             for kind, name in names.items():
                 values = results[name].reshape(count, -1)
-                scores = kind == "discrete" and self.version == 2
-                getattr(actions, kind)[:] = best_allowed(spec.actions, values, allowed) if scores else values
+                if kind == "discrete" and self.version == 2:  # log-probabilities, from which Unity itself samples
+                    noise = self._rng.gumbel(size=values.shape) if sample else 0
+                    values = best_allowed(spec.actions, values + noise, allowed)
+                getattr(actions, kind)[:] = values
         except Exception as error:
             raise BadInputError(
                 f"{self.name} fails for {count} agents: {str(error)[:300]}\nTry `unity-rl check`."

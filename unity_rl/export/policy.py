@@ -1,14 +1,14 @@
 """Plays a scene's brains from model files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from unity_rl.errors import BadInputError
 from unity_rl.experience.seating import Seating
-from unity_rl.experience.team import Team
+from unity_rl.experience.team import Role, Team
 from unity_rl.export.model import Model
-from unity_rl.spec import Actions, Array, BrainSpec, Records, Step, behavior_of, best_allowed
+from unity_rl.spec import Actions, Array, BrainSpec, Records, Step, best_allowed
 
 
 def require_fit(model: Model, spec: BrainSpec) -> None:
@@ -27,14 +27,29 @@ class Policy:
         models: Mapping[str, Sequence[Model]],
         teams: Sequence[Team] = (),
         sample: bool = False,
+        find: Callable[[BrainSpec], Sequence[Model]] = lambda _: (),
     ) -> None:
-        """`models` is by behaviour name: one, or one for each slot of that behaviour's role in `teams`."""
-        self.brains, self.models, self.teams, self._sample = brains, models, teams, sample
-        self._seatings = [Seating(team) for team in teams if any(len(models[name]) > 1 for name in team.role_of)]
+        """`models` is by behaviour name: one, or one for each slot. `find` is asked about any other brain."""
+        self.brains, self.models, self.teams, self._sample, self._find = brains, models, teams, sample, find
+        self._cast: dict[str, Sequence[Model]] = {}
+        self._seatings: list[Seating] = []
         self._memories: dict[int, Array] = {}
-        self._fitting: set[str] = set()
+
+    def models_for(self, brain: str) -> Sequence[Model]:
+        """Settled when a brain is first met, since brains can appear late."""
+        if brain not in self._cast:
+            spec = self.brains[brain]
+            models = self.models.get(spec.behavior) or self._find(spec)
+            for model in models:
+                require_fit(model, spec)
+            if len(models) > 1 and not any(spec.behavior in seating.team.role_of for seating in self._seatings):
+                alone = Team((Role(spec.behavior, (spec,), len(models)),), independent=False)
+                self._seatings.append(Seating(next((t for t in self.teams if spec.behavior in t.role_of), alone)))
+            self._cast[brain] = models
+        return self._cast[brain]
 
     def act(self, step: Step) -> dict[str, Actions]:
+        models = {brain: self.models_for(brain) for brain in step.brains}
         if step.restarted or step.dropped:
             self._memories = {agent: memory for agent, memory in self._memories.items() if not step.abandons(agent)}
         slots = {}
@@ -46,17 +61,12 @@ class Policy:
             for agent in terminals.ids.tolist():
                 self._memories.pop(agent, None)
         return {
-            brain: self._decide(self.brains[brain], decisions, slots.get(brain))
+            brain: self._decide(models[brain], self.brains[brain], decisions, slots.get(brain))
             for brain, (_, decisions) in step.brains.items()
             if len(decisions)
         }
 
-    def _decide(self, spec: BrainSpec, decisions: Records, slots: Array | None) -> Actions:
-        models = self.models.get(behavior_of(spec.name), ())
-        if spec.name not in self._fitting:
-            for model in models:
-                require_fit(model, spec)
-            self._fitting.add(spec.name)
+    def _decide(self, models: Sequence[Model], spec: BrainSpec, decisions: Records, slots: Array | None) -> Actions:
         if len(models) == 1:
             return self._run(models[0], spec, decisions)
         actions = Actions.zeros(spec.actions, len(decisions))

@@ -35,15 +35,21 @@ def _clip(graph: Graph, x: str, min: float | None = None, max: float | None = No
     return graph.add("Clip", x, min=float(-3e38 if min is None else min), max=float(3e38 if max is None else max))
 
 
+def _elu(graph: Graph, x: str, alpha: float = 1.0, inplace: bool = False) -> str:
+    return graph.add("Elu", x, alpha=float(alpha))
+
+
+def _leaky_relu(graph: Graph, x: str, negative_slope: float = 0.01, inplace: bool = False) -> str:
+    return graph.add("LeakyRelu", x, alpha=float(negative_slope))
+
+
 _FUNCTIONS: dict[str, Callable[..., str]] = {
-    "relu": lambda graph, x, inplace=False: graph.add("Relu", x),
+    "relu": lambda graph, x, *_, **__: graph.add("Relu", x),
     "tanh": lambda graph, x: graph.add("Tanh", x),
     "sigmoid": lambda graph, x: graph.add("Sigmoid", x),
-    "silu": lambda graph, x, inplace=False: graph.activate(x, "swish"),
-    "elu": lambda graph, x, alpha=1.0, inplace=False: graph.add("Elu", x, alpha=float(alpha)),
-    "leaky_relu": lambda graph, x, negative_slope=0.01, inplace=False: graph.add(
-        "LeakyRelu", x, alpha=float(negative_slope)
-    ),
+    "silu": lambda graph, x, *_, **__: graph.activate(x, "swish"),
+    "elu": _elu,
+    "leaky_relu": _leaky_relu,
     "softmax": lambda graph, x, *_, **__: graph.add("Softmax", x, axis=1),
     "clamp": _clip,
     "clip": _clip,
@@ -53,8 +59,8 @@ _LAYERS: dict[type[nn.Module], Callable[[Graph, str, Any], str]] = {
     nn.Linear: lambda graph, x, m: graph.linear(x, m.weight, torch.zeros(m.out_features) if m.bias is None else m.bias),
     nn.LayerNorm: lambda graph, x, m: _affine(graph, graph.layer_norm(x, m.eps), m),
     nn.BatchNorm1d: _batch_norm,
-    nn.ELU: lambda graph, x, m: _FUNCTIONS["elu"](graph, x, m.alpha),
-    nn.LeakyReLU: lambda graph, x, m: _FUNCTIONS["leaky_relu"](graph, x, m.negative_slope),
+    nn.ELU: lambda graph, x, m: _elu(graph, x, m.alpha),
+    nn.LeakyReLU: lambda graph, x, m: _leaky_relu(graph, x, m.negative_slope),
     nn.Hardtanh: lambda graph, x, m: _clip(graph, x, m.min_val, m.max_val),
     **dict.fromkeys(
         (nn.ReLU, nn.Tanh, nn.Sigmoid, nn.SiLU, nn.Softmax),
@@ -116,13 +122,15 @@ def export_actor(
     sizes = [observation_sizes] if isinstance(observation_sizes, int) else list(observation_sizes)
     actor = copy.deepcopy(actor).cpu().float().eval()
     seen = np.random.default_rng(0).normal(size=(32, sum(sizes))) if observations is None else observations
+    if not len(seen):
+        raise BadInputError("`observations` needs at least one row. Leave it out to compare on random ones.")
     try:
         seen = np.asarray(seen, np.float32).reshape(-1, sum(sizes))
         _, width = actor(torch.from_numpy(seen)).shape
         traced = fx.symbolic_trace(nn.Sequential(actor))
     except (RuntimeError, TypeError, ValueError, AttributeError) as error:
         raise BadInputError(
-            f"The actor should turn one (batch, {sum(sizes)}) tensor into one tensor, with no branching on values: {error}"
+            f"The actor should turn one (batch, {sum(sizes)}) tensor into another, without branching on values: {error}"
         ) from None
     if width < sum(branches):
         raise BadInputError(f"The actor has {width} outputs, too few for a score for each choice of {list(branches)}.")

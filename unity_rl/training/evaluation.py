@@ -47,9 +47,7 @@ class _Tally:
         return len(self.episodes) >= self._wanted and not self.running
 
     def update(self, step: Step, ended: list[Episode]) -> None:
-        for agent in (
-            [agent for agent in self.running if step.abandons(agent)] if step.restarted or step.dropped else []
-        ):
+        for agent in list(filter(step.abandons, self.running)):
             self._started[self.running.pop(agent)] -= 1
         self.episodes += [e for e in ended if e.brain == self._name and self.running.pop(e.agent, None) is not None]
         own = {self._name: step.brains[self._name]} if self._name in step.brains else {}
@@ -63,7 +61,7 @@ class _Tally:
     def score(self, tracker: EpisodeTracker) -> Score:
         # An agent that has finished an episode has had its say; only one that never did is judged unfinished.
         cut = [tracker.so_far(self._name, agent) for agent, seat in self.running.items() if self._started[seat] == 1]
-        totals, lengths = np.array([(e.total, e.length) for e in self.episodes + cut] or [(0.0, 0.0)]).T
+        totals, lengths = np.array([(e.total, e.length) for e in self.episodes + cut] or [(0.0, 0)]).T
         return Score(
             float(totals.mean()), float(totals.std()), len(self.episodes + cut), float(lengths.mean()), len(cut)
         )
@@ -77,7 +75,7 @@ def run_evaluation(env: Env, policy: Policy, episodes: int, max_steps: int) -> E
     step = env.reset()
     while True:
         for brain, (_, decisions) in step.brains.items():
-            if brain not in tallies and len(decisions) and env.brains[brain].behavior in policy.models:
+            if brain not in tallies and len(decisions) and policy.models_for(brain):
                 tallies[brain] = _Tally(env.brains[brain], len(decisions), episodes)
         ended = tracker.update(step)
         for tally in tallies.values():

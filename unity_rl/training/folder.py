@@ -59,7 +59,7 @@ class RunFolder:
 
     @property
     def is_run(self) -> bool:
-        return (self.path / MANIFEST).is_file() and self.config_file.is_file()
+        return (self.path / MANIFEST).is_file()
 
     @classmethod
     def find(cls, name: PathLike) -> "RunFolder":
@@ -68,7 +68,8 @@ class RunFolder:
             if cls(path).is_run:
                 return cls(path)
         runs = [str(manifest.parent) for manifest in sorted(Path("models").glob(f"*/{MANIFEST}"))]
-        raise BadInputError(f"{name} is not a run folder: it has no {MANIFEST}. {suggest(str(name), runs)}")
+        remedy = suggest(str(name), runs) if runs else "Give the path of a folder that `unity-rl train` wrote."
+        raise BadInputError(f"{name} is not a run folder: it has no {MANIFEST}. {remedy}")
 
     def config(self) -> Config:
         return load_config(self.config_file)
@@ -84,37 +85,56 @@ class RunFolder:
         write_atomically(self.config_file, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True).encode())
         write_versioned(self.path / MANIFEST, {"teams": teams, "models": model_counts})
 
-    def clear(self) -> None:
-        """Remove the run that --force replaces. The new players already write to the logs."""
+    def start_afresh(self) -> None:
+        """Remove what --force replaces, checkpoints first. The manifest marks the folder as a run throughout."""
+        write_versioned(self.path / MANIFEST, {"teams": [], "models": {}})
+        self.metrics.unlink(missing_ok=True)
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
         for entry in self.path.iterdir():
-            if entry.name not in (LOCK, self.logs.name):
+            if entry.name not in (LOCK, MANIFEST, self.logs.name):  # the new players already write to the logs
                 shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
 
 
 def _is_vacant(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and all(entry.name in (LOCK, "logs") for entry in path.iterdir()))
+    return not path.exists() or (
+        path.is_dir() and all(entry.name in (LOCK, "logs", f".{MANIFEST}.partial") for entry in path.iterdir())
+    )
 
 
-def _choose_path(config: Config, reuse: bool) -> Path:
+def _choose_path(config: Config, force: bool, resume: bool) -> Path:
+    """Without an id: the scene's name for --force, its latest numbered run for --resume, and otherwise a new one."""
     results, run_id = user_path(config.run.results_dir), config.run.id
     if run_id is None:
-        scene = safe_name(user_path(config.env.path.partition(":")[2] or config.env.path).stem or "run")
+        source = (
+            config.env.path if "path" in config.env.model_fields_set else config.agent.get("demos") or config.env.path
+        )
+        scene = safe_name(user_path(source.rpartition(":")[2]).stem or "run")
         paths = (results / f"{scene}{f'-{number}' * (number > 1)}" for number in itertools.count(1))
-        return next(path for path in paths if reuse or not path.exists())
+        taken = list(itertools.takewhile(Path.exists, paths))
+        if resume and taken:
+            return taken[-1]
+        return results / (scene if force or not taken else f"{scene}-{len(taken) + 1}")
     if safe_name(run_id) != run_id:
         raise BadInputError(f"The run id '{run_id}' is not a plain folder name. Choose the place with --results-dir.")
     return results / run_id
 
 
 @contextlib.contextmanager
-def claim(config: Config, force: bool) -> Iterator[RunFolder]:
+def claim(config: Config, force: bool, resume: bool) -> Iterator[RunFolder]:
     """The run's folder, locked. It is removed again if it was new and the run never started."""
-    folder = RunFolder(_choose_path(config, reuse=force))
+    if force and resume:
+        raise BadInputError("--resume goes on with a run and --force replaces it. Give one of them.")
+    folder = RunFolder(_choose_path(config, force, resume))
+    if resume and not folder.path.exists():
+        runs = [manifest.parent.name for manifest in sorted(folder.path.parent.glob(f"*/{MANIFEST}"))]
+        raise BadInputError(f"There is no run {folder.path} to resume. {suggest(folder.path.name, runs)}")
     if not _is_vacant(folder.path):
         if not folder.is_run:
             raise BadInputError(f"{folder.path} exists and is not a run, so it is left alone. Choose another --run-id.")
-        if not force:
-            raise BadInputError(f"The run {folder.path} exists. Choose another --run-id, or replace it with --force.")
+        if not (force or resume):
+            raise BadInputError(
+                f"The run {folder.path} exists. Go on with --resume, replace it with --force, or choose another --run-id."
+            )
     is_new = not folder.path.exists()
     lock = FileLock(folder.path / LOCK, timeout=0)
     try:

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.opening import open_players
 from unity_rl.config.loading import PathLike, user_path
@@ -15,7 +13,7 @@ from unity_rl.errors import BadInputError
 from unity_rl.export.checker import CheckReport, check_file
 from unity_rl.report.plots import plot_runs
 from unity_rl.scenes.launcher import write_launcher
-from unity_rl.spec import Actions, BrainSpec, Step
+from unity_rl.spec import BrainSpec
 from unity_rl.training.configuring import configure
 from unity_rl.training.console import speaking
 from unity_rl.training.folder import RunFolder
@@ -73,17 +71,14 @@ def check(model: PathLike, *, env: PathLike | None = None, settings: Mapping[str
         specs = inspect(env, settings=settings).brains.values()
         spec = min(specs, key=lambda spec: (spec.behavior != user_path(model).stem, len(loaded.disagreements(spec))))
         report.problems.extend(f"{spec.behavior}: {problem}" for problem in loaded.disagreements(spec))
-        if any(sensor.kind == "buffer" for sensor in spec.sensors) and bool(loaded.scrambled) == (
-            spec.runtime == "sentis"
-        ):
-            report.problems.append(
-                f"It reads buffer sensors in another layout than this build's runtime, {spec.runtime}."
-            )
+        has_buffer = any(sensor.kind == "buffer" for sensor in spec.sensors)
+        if has_buffer and bool(loaded.scrambled) == (spec.runtime == "sentis"):
+            report.problems.append(f"It reads buffer sensors in another layout than this build's {spec.runtime}.")
     return report
 
 
 def plot(*runs: PathLike, out: PathLike | None = None) -> Path:
-    """Draw the runs' returns together. Without `out`, one run's goes to its rewards.png, and several to ./rewards.png."""
+    """Draw the runs' returns together, by default into rewards.png: the run's own, or for several, one here."""
     folders = [RunFolder.find(run) for run in runs]
     path = user_path(out) if out else folders[0].plot if len(folders) == 1 else Path("rewards.png")
     if not folders or path.suffix.lower() != ".png":

@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from unity_rl.config.brains import frozen_model
 from unity_rl.config.loading import PathLike, user_path
 from unity_rl.config.settings import Config, EnvSettings
 from unity_rl.errors import BadInputError
-from unity_rl.experience.team import Role, Team
 from unity_rl.export.model import Model
 from unity_rl.export.policy import Policy, require_fit
 from unity_rl.files import safe_name
@@ -38,43 +38,24 @@ def _split(source: Source) -> tuple[RunFolder | None, list[Path]]:
     return None, paths
 
 
-class _Casting(Mapping[str, Sequence[Model]]):
-    """Finds each behaviour's models as its brain appears: by name, or else the only one that fits."""
-
-    def __init__(self, brains: Mapping[str, BrainSpec], named: Mapping[str, Sequence[Model]]) -> None:
-        self._brains, self._named = brains, named
-        self._found: dict[str, Sequence[Model]] = {}
-
-    def __getitem__(self, behavior: str) -> Sequence[Model]:
-        if behavior not in self._found:
-            self._found[behavior] = (
-                self._named.get(behavior) or self._named.get(safe_name(behavior)) or self._by_fit(behavior)
-            )
-        if not self._found[behavior]:
-            raise KeyError(behavior)
-        return self._found[behavior]
-
-    def _by_fit(self, behavior: str) -> Sequence[Model]:
-        spec = next(spec for spec in self._brains.values() if spec.behavior == behavior)
-        taken = {name for other in self._brains.values() for name in (other.behavior, safe_name(other.behavior))}
-        spare = [own for name, own in self._named.items() if name not in taken]
-        fitting = [own for own in spare if not own[0].disagreements(spec, ignoring_cameras=True)]
-        if len(fitting) > 1:
-            raise BadInputError(
-                f"Several of the models fit {behavior}. Name the one to use {safe_name(behavior)}.onnx."
-            )
-        if not fitting and len(spare) == len(self._named):
-            if all(own[0].disagreements(other, True) for own in spare for other in self._brains.values()):
-                require_fit(spare[0][0], spec)
-        if not fitting:
-            log.warning(f"No model is named after {behavior} or fits it, so its agents stay idle.")
-        return fitting[0] if fitting else ()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(name for name in {spec.behavior for spec in self._brains.values()} if name in self)
-
-    def __len__(self) -> int:
-        return len(list(iter(self)))
+def _find_models(
+    named: Mapping[str, Sequence[Model]], brains: Mapping[str, BrainSpec], spec: BrainSpec
+) -> Sequence[Model]:
+    """The models whose file is named after the behaviour, or else the only spare ones that fit it."""
+    stem = safe_name(spec.behavior)
+    if stem in named:
+        return named[stem]
+    taken = {name for other in brains.values() for name in (other.behavior, safe_name(other.behavior))}
+    spare = [own for name, own in named.items() if name not in taken]
+    fitting = [own for own in spare if own[0].fits(spec)]
+    if len(fitting) > 1:
+        raise BadInputError(f"Several of the models fit {spec.behavior}. Name the one to use {stem}.onnx.")
+    if fitting:
+        return fitting[0]
+    if len(spare) == len(named) and not any(own[0].fits(other) for own in spare for other in brains.values()):
+        require_fit(spare[0][0], spec)  # nothing would be played at all, so say why
+    log.warning(f"No model is named after {spec.behavior} or fits it, so its agents stay idle.")
+    return ()
 
 
 def _by_behavior(files: Sequence[Path]) -> dict[str, list[Path]]:
@@ -104,13 +85,10 @@ def _policy_maker(source: Source, sample: bool, final: bool) -> Callable[[Env], 
     def make(env: Env) -> Policy:
         if not env.brains:
             env.reset()
-        casting = _Casting(env.brains, named)
-        specs = {spec.behavior: spec for spec in env.brains.values()}
-        seated = [team for team in teams if team.role_of.keys() & specs.keys()]
-        for name, spec in specs.items():
-            if len(casting.get(name, ())) > 1 and not any(name in team.role_of for team in seated):
-                seated.append(Team((Role(name, (spec,), len(casting[name])),), independent=False))
-        return Policy(env.brains, casting, seated, sample)
+        policy = Policy(env.brains, named, teams, sample, partial(_find_models, named, env.brains))
+        for brain in env.brains:
+            policy.models_for(brain)  # a misfit is refused now, not at the first decision
+        return policy
 
     return make
 
