@@ -1,0 +1,127 @@
+"""Write a representative set of exports for Unity's importer to judge: `python .ci/export_samples.py FOLDER`.
+
+tests/test_export.py builds its policies here too.
+"""
+
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+import unity_rl
+from unity_rl.agents.learner import Context
+from unity_rl.config.algorithms import ALGORITHMS
+from unity_rl.experience.team import Role, Team
+from unity_rl.spec import ActionSpec, BrainSpec, Records, SensorSpec, policy_inputs
+from unity_rl.training.planning import Plan
+from unity_rl.training.squad import Squad
+
+VECTOR, RAYS, BUFFER = SensorSpec("vector", (5,)), SensorSpec("rays", (7,)), SensorSpec("buffer", (4, 3))
+ODD_IMAGE = SensorSpec("camera", (3, 21, 31), pixels=True)
+RECORDING = SensorSpec("RecordingCamera", (3, 12, 16), pixels=True, record_only=True)
+SENSORS = {
+    "vector": (VECTOR,),
+    "vectors": (RAYS, VECTOR, VECTOR),
+    "odd-image": (ODD_IMAGE,),
+    "84-image": (SensorSpec("camera", (3, 84, 84), pixels=True),),
+    "grid": (SensorSpec("grid", (5, 7, 9)),),
+    "buffer": (BUFFER,),
+    "mix": (BUFFER, ODD_IMAGE, RAYS, RECORDING, SensorSpec("grid", (2, 5, 5)), VECTOR),
+    "recording": (RECORDING, VECTOR),
+}
+ACTIONS = {
+    "continuous": ActionSpec(3),
+    "discrete": ActionSpec(0, (4,)),
+    "branches": ActionSpec(0, (3, 2, 4)),
+    "hybrid": ActionSpec(2, (3, 2)),
+}
+SAMPLES = [  # algorithm, sensors, actions, format, settings
+    ("ddpg", "vector", "continuous", 3, {}),
+    ("ddpg", "recording", "hybrid", 3, {}),
+    ("td3", "vectors", "branches", 3, {"activation": "swish"}),
+    ("maddpg", "mix", "hybrid", 3, {"actors": "per_agent"}),
+    ("matd3", "buffer", "continuous", 3, {}),
+    ("dqn", "84-image", "discrete", 3, {}),
+    ("dqn", "grid", "branches", 3, {}),
+    ("sac", "vector", "hybrid", 3, {}),
+    ("sac", "buffer", "discrete", 3, {}),
+    ("ppo", "vectors", "hybrid", 3, {"activation": "tanh", "layer_norm": False}),
+    ("ppo", "odd-image", "continuous", 3, {}),
+    ("mappo", "recording", "branches", 3, {}),
+    ("ddpg", "vectors", "continuous", 2, {}),
+    ("dqn", "recording", "branches", 2, {}),
+    ("sac", "mix", "hybrid", 2, {}),
+]
+
+
+def brain(sensors, actions, runtime="barracuda"):
+    return BrainSpec("Sample?team=0", SENSORS[sensors], ACTIONS[actions], runtime)
+
+
+def random_records(spec, count, seed=0):
+    """Buffers end in padding, and masks leave at least one choice in each branch."""
+    rng, observations = np.random.default_rng(seed), []
+    for sensor in spec.sensors:
+        shape = (count, *sensor.shape)
+        values = rng.random(shape) if sensor.kind == "image" else rng.normal(0.5, 2, shape)
+        if sensor.kind == "buffer":
+            values[np.arange(shape[1]) >= rng.integers(shape[1] + 1, size=(count, 1))] = 0
+        observations.append(values)
+    allowed = rng.random((count, spec.actions.choices)) < 0.5
+    for span in spec.actions.branch_slices:
+        allowed[np.arange(count), rng.integers(span.start, span.stop, count)] = True
+    return Records.of(spec, range(count), observations, allowed=allowed)
+
+
+def build_squad(algo, spec, **settings):
+    """An untrained policy, shaken: a fresh one answers nearly zero, which a wrong export would match too."""
+    torch.manual_seed(0)
+    kind = ALGORITHMS[algo]
+    team = Team((Role(spec.behavior, (spec,), 2 if kind.uses_teams else 1),), independent=not kind.uses_teams)
+    small = {key: 16 for key in ("replay_size", "rollout_size") if key in kind.model_fields}
+    squad = Squad(Plan(team, algo, "", kind(**small, **settings).scaled(100, team.size), 1), Context(100, 1, math.inf))
+    squad.seen[spec.behavior] = seen = random_records(spec, 8)
+    (actor,) = squad.learner.actors
+    squad.learner.witness_decisions(0, policy_inputs(spec, seen)["vector"])
+    with torch.no_grad():
+        for parameter in [*actor.body.parameters(), *actor.head.parameters()]:
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    return squad
+
+
+class UserActor(nn.Module):
+    """The sort of MLP that people bring from their own DDPG."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.norm = nn.Linear(8, 16), nn.BatchNorm1d(16)
+        self.rest = nn.Sequential(
+            nn.Linear(16, 16, bias=False), nn.LayerNorm(16), nn.ELU(), nn.Dropout(), nn.Linear(16, 5)
+        )
+        self.register_buffer("reach", torch.linspace(1, 2, 5))
+        for values in (self.norm.running_mean, self.norm.running_var, *self.rest[1].parameters()):
+            nn.init.uniform_(values, 0.5, 1.5)
+
+    def forward(self, state):
+        hidden = nn.functional.leaky_relu(self.norm(self.first(state.clamp(-2, 2) / 2)), 0.2)
+        return 0.5 - torch.tanh(self.rest(hidden)) * self.reach
+
+
+def write_samples(folder):
+    """Buffers are in Barracuda's layout, as that is the importer at hand."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for algo, sensors, actions, model_format, settings in SAMPLES:
+        data = build_squad(algo, brain(sensors, actions), **settings).export(model_format)["Sample"][-1]
+        (folder / f"{algo}-{sensors}-{actions}-format{model_format}.onnx").write_bytes(data)
+    unity_rl.export_actor(UserActor(), folder / "user-continuous.onnx", 8)
+    unity_rl.export_actor(UserActor(), folder / "user-hybrid.onnx", [5, 3], branches=[3])
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    write_samples(Path(sys.argv[1]))
