@@ -1,7 +1,8 @@
 """Turns seated steps into stream rows.
 
 A team gets a row whenever one of its members decides; the others hold their latest observation and action. A stream
-ends when all members have ended, or when one member's own episode has: then the rest go on in a new stream.
+ends with any episode in it, a group's or one member's own, or when a dead member's slot goes to another group: then the
+rest go on in a new stream.
 """
 
 from collections.abc import Mapping
@@ -97,27 +98,31 @@ class Recorder:
         self._reported[lanes] = np.where(heard & reporting, total, self._reported[lanes])
 
     def _end_streams(self, finished: list[int], deciding: Array, arriving: Mapping[str, Seated]) -> None:
-        status, flags = self._status, self._held["flags"]
-        over = np.zeros(len(deciding), bool)
-        over[finished] = True
-        # A grouped member that ends has died, and its group's future still counts, unless it comes straight back.
-        own_end = (status >= _DONE) & (self._group == 0)
+        status, group, flags = self._status, self._group, self._held["flags"]
+        ended, active = status >= _DONE, status == _ACTIVE
+        timed_out = (status == _TRUNCATED) & flags[:, :, PRESENT]
+        # A member that ends while its group plays on has died, and the group's future still counts for it.
+        mates = ((group[:, :, None] == group[:, None]) & (group[:, None] != 0)) | np.eye(self._team.size, dtype=bool)
+        leaving = ended & ~(mates & active[:, None]).any(2)
+        goes_on = ~leaving | (mates & timed_out[:, None]).any(2)
         for seated in arriving.values():
-            back = seated.arrivals == RETURNING
-            own_end[seated.lanes[back], seated.slots[back]] = status[seated.lanes[back], seated.slots[back]] >= _DONE
-        lanes = np.flatnonzero((over | (deciding & own_end.any(1))) & (self._open >= 0))
-        if len(lanes):
-            timed_out = (status == _TRUNCATED) & flags[:, :, PRESENT]
-            group_goes_on = (timed_out & (self._group != 0)).any(1) | ~over
+            seats = seated.lanes, seated.slots
+            dead = ended[seats] & ~leaving[seats]
+            back = dead & (seated.arrivals == RETURNING)  # so it was no death, but the end of its own episode
+            goes_on[seats] &= ~(back & (status[seats] == _DONE))
+            leaving[seats] |= back | (dead & (group[seats] != seated.records.groups))
+        closing = deciding.copy()
+        closing[finished] = True
+        leaving &= closing[:, None]
+        if len(lanes := np.flatnonzero(leaving.any(1) & (self._open >= 0))):
             decided = flags[:, :, ACTED].copy()
-            by_itself = own_end & (~over[:, None] | (self._group == 0))
-            flags[lanes, :, GOES_ON] = np.where(by_itself, status == _TRUNCATED, group_goes_on[:, None])[lanes]
-            flags[lanes, :, PRESENT] = (timed_out | (status == _ACTIVE))[lanes]
+            flags[lanes, :, GOES_ON] = goes_on[lanes]
+            flags[lanes, :, PRESENT] = (timed_out | active)[lanes]
             flags[lanes, :, ACTED] |= timed_out[lanes]
             self._write(lanes)
             flags[:, :, ACTED] = decided
             self._open[lanes] = -1
-        status[own_end & deciding[:, None]] = _VACANT
+        status[leaving], group[leaving] = _VACANT, 0
         self._clear(finished)
 
     def _welcome(self, role: str, seated: Seated) -> None:

@@ -76,15 +76,14 @@ def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members])
     chosen = {name: _algorithm(config, brains[0], history) for name, brains in policies.items()}
     policy_of = {brain.behavior: name for name, brains in policies.items() for brain in brains}
     in_teams = {behavior for behavior, name in policy_of.items() if ALGORITHMS[chosen[name][0]].uses_teams}
-    joined = {group: groups[0] for groups in config.teams.join for group in groups}
-    rule = Team((), False, _arenas(config.teams.arenas, history, in_teams), joined)
+    rule = Team((), False, _arenas(config.teams.arenas, history, in_teams), _joined(config.teams.join))
     sizes, headcounts = dict.fromkeys(policies, 1), dict.fromkeys(policies, 1)
     squads = {name: {name} for name in policies}
     for now in history:
         counts: Counter[tuple[Hashable, str]] = Counter()
         for (brain, agent), group in now.items():
             if name := policy_of.get(behavior_of(brain), ""):
-                counts[rule.key(agent, group) if behavior_of(brain) in in_teams else agent, name] += 1
+                counts[rule.key(agent, group) if behavior_of(brain) in in_teams else (name, agent), name] += 1
         first_seen: dict[Hashable, str] = {}
         for (key, name), count in counts.items():
             sizes[name] = max(sizes[name], count)
@@ -136,6 +135,15 @@ def _common_settings(config: Config, behaviors: Sequence[str], algo: str) -> Age
     return first
 
 
+def _joined(lists: Sequence[Sequence[int]]) -> dict[int, int]:
+    """Each group's representative. Lists that share a group are one."""
+    joined: dict[int, int] = {}
+    for groups in lists:
+        merged = {joined.get(group, group) for group in groups}
+        joined |= {group: min(merged) for group in (*joined, *groups) if joined.get(group, group) in merged}
+    return joined
+
+
 def _arenas(arenas: int, history: Sequence[Members], behaviors: set[str]) -> dict[int, int]:
     if arenas == 1:
         return {}
@@ -148,7 +156,7 @@ def _arenas(arenas: int, history: Sequence[Members], behaviors: set[str]) -> dic
         most |= Counter(brain for brain, _ in ungrouped)
         for brain, agent in ungrouped:
             ids.setdefault(brain, set()).add(local_id(agent))
-    arena_of = {}
+    arena_of: dict[int, int] = {}
     for brain, agents in ids.items():
         if len(agents) > most[brain]:
             raise BadInputError(
