@@ -51,6 +51,7 @@ SAMPLES = [  # algorithm, sensors, actions, format, settings
     ("ppo", "vectors", "hybrid", 3, {"activation": "tanh", "layer_norm": False}),
     ("ppo", "odd-image", "continuous", 3, {}),
     ("mappo", "recording", "branches", 3, {}),
+    ("inverse-q", "vectors", "branches", 3, {}),
     ("ddpg", "vectors", "continuous", 2, {}),
     ("dqn", "recording", "branches", 2, {}),
     ("sac", "mix", "hybrid", 2, {}),
@@ -82,7 +83,8 @@ def build_squad(algo, spec, **settings):
     kind = ALGORITHMS[algo]
     team = Team((Role(spec.behavior, (spec,), 2 if kind.uses_teams else 1),), independent=not kind.uses_teams)
     small = {key: 16 for key in ("replay_size", "rollout_size") if key in kind.model_fields}
-    squad = Squad(Plan(team, algo, "", kind(**small, **settings).scaled(100, team.size), 1), Context(100, 1, math.inf))
+    plan = Plan(team, algo, "", kind(**small, **settings).scaled(100, team.size), 1)
+    squad = Squad(plan, Context(100, 1, math.inf, demonstrated=16))
     squad.seen[spec.behavior] = seen = random_records(spec, 8)
     (actor,) = squad.learner.actors
     squad.learner.witness_decisions(0, policy_inputs(spec, seen)["vector"])

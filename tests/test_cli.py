@@ -81,7 +81,7 @@ def test_eval_says_when_it_was_cut_short(cli, run):
 
 def test_record(cli, run):
     output = cli("record", run, "--out", "all.gif", "--episodes", "3", "--above", "-100")
-    assert len(output.out.partition("return")[2].split(",")) == 3
+    assert "3 episode(s)" in output.out
     assert Path("all.gif").read_bytes().startswith(b"GIF89a")
     assert "Lower --above" in cli("record", run, "--out", "none.gif", "--above", "1000", status=1).err
 
@@ -159,7 +159,7 @@ def test_only_force_replaces_a_run(cli):
     train, model = ("train", "--run-id", "one", *QUICK, *IN_PROCESS), Path("models/one/Ball.onnx")
     cli(*train)
     before = model.read_bytes()
-    assert "exists. Choose another --run-id, or replace it with --force" in cli(*train, status=2).err
+    assert "replace it with --force" in cli(*train, status=2).err
     cli(*train, "--force", "--env", "Missing", status=2)  # a run that cannot start replaces nothing
     assert model.read_bytes() == before
     cli(*train, "--force", "--env", "tennis")

@@ -76,7 +76,7 @@ def declared_inputs(data):
         (algo, name)
         for algo in ALGORITHMS
         for name, actions in BUILDER["ACTIONS"].items()
-        if not (algo == "dqn" and actions.continuous)
+        if not (algo in ("dqn", "inverse-q") and actions.continuous)
     ],
 )
 def test_export_agrees_with_torch_and_obeys_masks(algo, actions, sensors, runtime):

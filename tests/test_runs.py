@@ -47,7 +47,8 @@ def ball(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def signal(tmp_path_factory):
-    return train("signal", results_dir=tmp_path_factory.mktemp("runs"))
+    """Evaluated only at the end, so its best policy is its last."""
+    return train("signal", {"eval.every": 1000}, results_dir=tmp_path_factory.mktemp("runs"))
 
 
 def metrics(run):
@@ -203,17 +204,17 @@ def test_a_gif_at_every_evaluation():
 
 
 @pytest.mark.parametrize("part", ["actors", "critics"])
-def test_a_run_starts_from_anothers_networks(ball, part):
+def test_a_run_starts_from_anothers_networks(signal, part):
     def weights(run):
-        learner = checkpoints.load(RunFolder(run.path), best=True)[0].learner
+        learner = checkpoints.newest(RunFolder(run.path)).for_playing()[0].learner
         networks = {"actors": learner.actors[0].body, "critics": learner.critic}
         return {name: nn.utils.parameters_to_vector(network.parameters()) for name, network in networks.items()}
 
-    run = train(settings={f"agent.init_{part}": ball, "agent.warmup_steps": 1000}, steps=24, seed=2)
-    ours, theirs = weights(run), weights(ball)
+    run = train("signal", {f"agent.init_{part}": signal, "agent.warmup_steps": 1000}, steps=24, seed=2)
+    ours, theirs = weights(run), weights(signal)
     assert [name for name in ours if torch.equal(ours[name], theirs[name])] == [part]
     with pytest.raises(unity_rl.BadInputError, match="do not fit"):
-        train(settings={f"agent.init_{part}": ball, f"agent.{part[:-1]}_layers": [8]})
+        train("signal", {f"agent.init_{part}": signal, f"agent.{part[:-1]}_layers": [8]})
 
 
 def test_a_frozen_brain_is_played_by_its_file_and_not_trained(signal):
@@ -259,7 +260,9 @@ def test_per_agent_actors_each_play_their_own_slot():
 
 
 def test_a_legacy_build_trains_and_its_export_says_what_loads_it(capsys):
-    run = unity_rl.train(env=unity_rl.player("tennis", "Tennis", ["--legacy", "API-4"]), steps=60, settings=QUICK)
+    settings = {"env.args": ["--legacy", "API-4"], "eval.max_steps": 50}
+    run = unity_rl.train(env="tennis", steps=60, settings=settings)
+    assert frames(run.path / "episode.gif") > 1
     assert "legacy build" in capsys.readouterr().err
     (path,) = unity_rl.export(run, format=2)
     assert "legacy build" in capsys.readouterr().err
