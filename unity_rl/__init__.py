@@ -18,6 +18,8 @@ _NAMES = {
     "unity_rl.training.looking": ["open_env", "inspect", "check", "plot", "player"],
     "unity_rl.training.exporting": ["export"],
     "unity_rl.training.agent": ["make_agent"],
+    "unity_rl.training.demonstrating": ["inspect_demos"],
+    "unity_rl.training.learned_reward": ["load_reward"],
     "unity_rl.export.user_actor": ["export_actor"],
     "unity_rl.adapters.as_gymnasium": ["as_gymnasium"],
     "unity_rl.adapters.as_pettingzoo": ["as_pettingzoo"],

@@ -1,5 +1,6 @@
 """Writes files so that a crash leaves the old one or the new one, and names them safely."""
 
+import contextlib
 import os
 import re
 import zlib
@@ -19,6 +20,15 @@ def write_atomically(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync_folder(path: Path) -> None:
+    """Make the folder's renames last through a power cut. Windows cannot open a folder, and journals them itself."""
+    if os.name != "nt" and path.is_dir():
+        descriptor = os.open(path, os.O_RDONLY)
+        with contextlib.suppress(OSError):  # some network file systems refuse
+            os.fsync(descriptor)
+        os.close(descriptor)
 
 
 def safe_name(name: str) -> str:

@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Mapping
 
+import numpy as np
+
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.unity.observations import is_record_only
 from unity_rl.config.settings import EnvSettings
 from unity_rl.scenes.academy import Academy
 from unity_rl.scenes.options import PlayerOptions
-from unity_rl.spec import Actions, BrainSpec, Step
+from unity_rl.spec import Actions, Array, BrainSpec, Step
 
 
 class InProcessScene(Env):
@@ -45,6 +47,10 @@ class InProcessScene(Env):
             for sensor in spec.sensors
         ]
         return dataclasses.replace(spec, sensors=tuple(sensors))
+
+    def render(self) -> Array | None:
+        scene = self._academy.scene
+        return np.asarray(scene.draw(0)) if scene.arenas == 1 else None
 
     def close(self) -> None:
         """Nothing runs apart from this object."""

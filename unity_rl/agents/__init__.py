@@ -4,10 +4,18 @@ from typing import Any
 
 from unity_rl.agents.ddpg import DDPG
 from unity_rl.agents.dqn import DQN
+from unity_rl.agents.inverse_q import InverseQ
 from unity_rl.agents.learner import Context, Learner
 from unity_rl.agents.ppo import PPO
 from unity_rl.agents.sac import SAC
-from unity_rl.config.algorithms import AgentSettings, DDPGSettings, DQNSettings, PPOSettings, SACSettings
+from unity_rl.config.algorithms import (
+    AgentSettings,
+    DDPGSettings,
+    DQNSettings,
+    InverseQSettings,
+    PPOSettings,
+    SACSettings,
+)
 from unity_rl.experience.team import Team
 
 LEARNERS: dict[type[AgentSettings], type[Learner[Any]]] = {
@@ -15,6 +23,7 @@ LEARNERS: dict[type[AgentSettings], type[Learner[Any]]] = {
     DQNSettings: DQN,
     SACSettings: SAC,
     PPOSettings: PPO,
+    InverseQSettings: InverseQ,
 }
 
 

@@ -17,7 +17,7 @@ from unity_rl.config.algorithms import DDPGSettings, MADDPGSettings
 from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.networks.critic import Critic
 from unity_rl.networks.heads import Head, gumbel_like
-from unity_rl.spec import Actions
+from unity_rl.spec import Actions, ActionSpec
 
 
 class DDPG(ReplayLearner[DDPGSettings]):
@@ -36,7 +36,13 @@ class DDPG(ReplayLearner[DDPGSettings]):
         self._noises = [
             SeatNoise(spec.continuous, settings.ou_theta if settings.noise == "ou" else 1) for spec in specs
         ]
+        self._penalties = [self._penalty_weights(spec) for spec in specs]
         self._others_current = isinstance(settings, MADDPGSettings) and settings.other_actions == "current"
+
+    def _penalty_weights(self, spec: ActionSpec) -> Tensor:
+        """For each squared output, so that each kind of action adds its mean."""
+        kinds = (self.settings.action_penalty, spec.continuous), (self.settings.logit_penalty, spec.choices)
+        return torch.tensor([penalty / size for penalty, size in kinds for _ in range(size)], device=self.device)
 
     def choose(self, role: int, turn: Turn) -> Actions:
         settings, head = self.settings, self.actors[role].head
@@ -72,8 +78,8 @@ class DDPG(ReplayLearner[DDPGSettings]):
             own_view = self._view(features, self._relaxed_actions(outputs, now), now)
             others_view = own_view if self._others_current else replay_view
             value = self.critic.first(self.view.with_own(own_view, others_view.detach())).squeeze(-1)
-            saturation = torch.cat([role.square().mean(-1) for role in outputs])
-            actor_loss = losses.weighted_mean(settings.action_penalty * saturation - value, now.acted)
+            penalty = torch.cat([own.square() @ weights for own, weights in zip(outputs, self._penalties, strict=True)])
+            actor_loss = losses.weighted_mean(penalty - value, now.acted)
             self.actor_optimiser.descend(actor_loss, self.progress)
             for follower in (self.target_critic, *self._target_actors):
                 follower.follow(settings.tau)

@@ -1,4 +1,4 @@
-"""DQN (Mnih et al. 2015) and Double DQN (van Hasselt et al. 2016). An action's value is the sum of its branches' heads."""
+"""DQN (Mnih et al. 2015) and Double DQN (van Hasselt et al. 2016). An action's value sums its branches' heads."""
 
 import numpy as np
 import torch

@@ -35,6 +35,7 @@ class Context:
     free_memory: float
     seed: int = 0
     device: str = "cpu"
+    demonstrated: int = 0  # rows of demonstrations to make room for
 
 
 class Turn(NamedTuple):
@@ -96,6 +97,14 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
     def critic_copies(self) -> int:
         return self.team.size if self.sharing.critics == "per_agent" else 1
 
+    @property
+    def gamma(self) -> float:
+        """A short horizon first, as values are far less noisy there (Schwarzer et al. 2023). It grows geometrically."""
+        final, start = self.settings.gamma, self.settings.gamma_start
+        if start is None or start == final or self.progress >= 0.5:
+            return final
+        return float(1 - (1 - start) ** (1 - 2 * self.progress) * max(1 - final, 1e-4) ** (2 * self.progress))
+
     def encode(self, moment: Moment) -> list[Tensor]:
         return [actor.encoder.forward(role, True) for actor, role in zip(self.actors, moment.roles, strict=True)]
 
@@ -111,17 +120,19 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
         if self.settings.normalize_rewards:
             self.reward_scale.update(rewards)
 
-    def sync_targets(self) -> None:
+    def follow_targets(self, tau: float) -> None:
         for module in self.modules():
             if isinstance(module, Target):
-                module.follow(1.0)
+                module.follow(tau)
 
     def counters(self) -> dict[str, Any]:
         """The state that is no tensor."""
-        return {"steps": self.steps, "updates": self.updates, "rng": self.rng.bit_generator.state}
+        rng = self.rng.bit_generator.state
+        return {"steps": self.steps, "updates": self.updates, "progress": self.progress, "rng": rng}
 
     def load_counters(self, counters: Mapping[str, Any]) -> None:
-        self.steps, self.updates, self.rng.bit_generator.state = counters["steps"], counters["updates"], counters["rng"]
+        self.steps, self.updates, self.progress = counters["steps"], counters["updates"], counters["progress"]
+        self.rng.bit_generator.state = counters["rng"]
 
     def check_fits_memory(self, rows: int, columns: Mapping[str, Column], key: str, value: int) -> None:
         needed, free = rows * row_bytes(columns), self.context.free_memory
@@ -134,6 +145,8 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
 
 class ReplayLearner(Learner[ReplaySettingsT]):
     """Off-policy learning: a random warm-up, then updates in a fixed ratio to decisions."""
+
+    _answered = 0.0  # decisions that have had their updates, so that the ratio may change when a run resumes
 
     @abstractmethod
     def choose(self, role: int, turn: Turn) -> Actions:
@@ -165,14 +178,23 @@ class ReplayLearner(Learner[ReplaySettingsT]):
     def sample(self) -> Transitions:
         settings = self.settings
         mix = settings.replay == "shared" and self.sharing.critic_input == "local"
-        batch = self.batcher.sample(settings.batch_size, settings.n_step, settings.gamma, self.rng, mix)
+        batch = self.batcher.sample(settings.batch_size, settings.n_step, self.gamma, self.rng, mix)
         batch.reward.div_(self.reward_scale.unit)
         return batch
 
     def learn(self) -> list[Metrics]:
         settings, metrics = self.settings, []
-        rounds = int((self.steps - (settings.warmup_steps or 0)) / (settings.update_every or 1))
-        while self.updates < rounds * settings.updates_per_round and self.streams.transitions:
+        learning_steps = max(self.steps - (settings.warmup_steps or 0), 0)
+        due = int((learning_steps - self._answered) / (settings.update_every or 1))
+        for _ in range(due * settings.updates_per_round if self.streams.transitions else 0):
             self.updates += 1
             metrics.append(self.update(self.sample()))
+        self._answered += due * (settings.update_every or 1) if metrics else 0
         return metrics
+
+    def counters(self) -> dict[str, Any]:
+        return super().counters() | {"answered": self._answered}
+
+    def load_counters(self, counters: Mapping[str, Any]) -> None:
+        super().load_counters(counters)
+        self._answered = counters["answered"]

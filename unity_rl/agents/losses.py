@@ -42,11 +42,23 @@ def straight_through_gumbel(*, logits: Tensor, noise: Tensor, branches: Sequence
     return torch.cat(samples, -1)
 
 
-def greedy_value(*, chooser: Tensor, judge: Tensor, allowed: Tensor, branches: Sequence[slice]) -> Tensor:
-    """The judge's value of the chooser's best allowed action, summed over branches. Two networks make it Double DQN."""
+def greedy_values(*, chooser: Tensor, judge: Tensor, allowed: Tensor, branches: Sequence[slice]) -> Tensor:
+    """The judge's value of the chooser's best allowed choice in each branch. Two networks make it Double DQN."""
     _same_shape(chooser, judge, allowed)
     scores = chooser.masked_fill(~allowed, -torch.inf)
-    return torch.cat([judge[..., b].gather(-1, scores[..., b].argmax(-1, keepdim=True)) for b in branches], -1).sum(-1)
+    return torch.cat([judge[..., b].gather(-1, scores[..., b].argmax(-1, keepdim=True)) for b in branches], -1)
+
+
+def greedy_value(*, chooser: Tensor, judge: Tensor, allowed: Tensor, branches: Sequence[slice]) -> Tensor:
+    return greedy_values(chooser=chooser, judge=judge, allowed=allowed, branches=branches).sum(-1)
+
+
+def inverse_reward(*, log_probabilities: Tensor, shifted: Tensor, allowed: Tensor, branches: Sequence[slice]) -> Tensor:
+    """The rewards under which a softmax expert has these probabilities, averaging zero over each branch's choices."""
+    _same_shape(log_probabilities, shifted, allowed)
+    eta = (log_probabilities - shifted) * allowed
+    means = [eta[..., b].sum(-1, keepdim=True) / allowed[..., b].sum(-1, keepdim=True) for b in branches]
+    return torch.cat([eta[..., b] - mean for b, mean in zip(branches, means, strict=True)], -1)
 
 
 def factored_q(*, outputs: Tensor, choices: Tensor) -> Tensor:

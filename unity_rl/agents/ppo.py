@@ -88,7 +88,7 @@ class PPO(Learner[PPOSettings]):
         values = self.value_scale.restore(torch.cat([self._value(self.encode(m), m) for m in moments], 1))
         value, next_value = (values[:, np.searchsorted(needed, some)] for some in (rows, following))
         reward = self.batcher.tensor(columns["reward"][following])
-        discount = settings.gamma * self.batcher.tensor(columns["flags"][following, :, GOES_ON])
+        discount = self.gamma * self.batcher.tensor(columns["flags"][following, :, GOES_ON])
         position = np.searchsorted(rows, following).clip(max=len(rows) - 1)
         advantages = losses.generalised_advantages(
             errors=losses.td_target(reward=reward, discount=discount, next_value=next_value) - value,

@@ -31,6 +31,7 @@ TimeoutWait = Annotated[float | None, Option(metavar="SECONDS", help="How long t
 TimeScale = Annotated[float | None, Option(help="Unity's time scale.")]
 BasePort = Annotated[int | None, Option(help="The first player's port. Default: a free one; 5004 for the Editor.")]
 Sample = Annotated[bool, Option("--sample", help="Read the sampling outputs, not the deterministic ones.")]
+Demos = Annotated[str | None, Option(metavar="PATH", help="A .demo file, or a folder of them.")]
 Final = Annotated[bool, Option("--final", help="Take the run's last policies, not its best.")]
 
 _FLAG_SECTIONS = {
@@ -76,6 +77,8 @@ def train(
     results_dir: Annotated[str | None, Option(help="Where run folders go. Default: models.")] = None,
     num_envs: Annotated[int | None, Option(help="Players to run side by side.")] = None,
     num_areas: Annotated[int | None, Option(help="Training areas in each player.")] = None,
+    demos: Demos = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run, from its newest checkpoint.")] = False,
     force: Annotated[bool, Option("--force", help="Replace the run if it exists.")] = False,
     timeout_wait: TimeoutWait = None,
     base_port: BasePort = None,
@@ -87,8 +90,15 @@ def train(
 ) -> None:
     """Train, and export the best policy."""
     named = {"env": env, "algo": algo, "steps": steps, "seed": seed, "run_id": run_id, "results_dir": results_dir}
-    run = unity_rl.train(config, **named, settings=_settings(context, assignments), force=force)
+    run = unity_rl.train(
+        config, **named, demos=demos, settings=_settings(context, assignments), resume=resume, force=force
+    )
     _say(f"Stopped after {run.steps:,} steps and {run.seconds:.0f} s: {run.stopped_because}.", *_scores(run.scores))
+    if held := run.held_out:
+        _say(
+            f"Held-out agreement: {held['agreement']:.1%} (cloning {held['cloning_agreement']:.1%}, commonest action "
+            f"{held['commonest_action_agreement']:.1%}). KL: {held['kl']:.3f} (cloning {held['cloning_kl']:.3f})."
+        )
     _say(*(f"Model for Unity: {path}" for path in run.models))
 
 
@@ -128,6 +138,9 @@ def record(
     out: Annotated[str | None, Option(metavar="FILE.gif", help="Default: episode.gif, in the run's folder.")] = None,
     episodes: Annotated[int, Option(help="Play this many, and keep the best.")] = 1,
     above: Annotated[float | None, Option(help="Keep every episode that returns more than this.")] = None,
+    demo: Annotated[
+        str | None, Option(metavar="FILE.demo", help="Write the episodes as a demonstration instead.")
+    ] = None,
     brain: Annotated[str | None, Option(help="The brain to follow.")] = None,
     sensor: Annotated[str | None, Option(help="The camera sensor, by name or position.")] = None,
     sample: Sample = False,
@@ -139,10 +152,11 @@ def record(
     time_scale: TimeScale = None,
     assignments: Set = None,
 ) -> None:
-    """Record a run or ONNX files as a GIF."""
-    named = {"out": out, "episodes": episodes, "above": above, "sample": sample, "final": final}
+    """Record a run or ONNX files as a GIF, or as a Unity demonstration."""
+    named = {"out": out, "demo": demo, "episodes": episodes, "above": above, "sample": sample, "final": final}
     result = unity_rl.record(source, env=env, seed=seed, **named, settings=_settings(context, assignments))
-    _say(f"Wrote {result.path}: return {', '.join(f'{total:.4g}' for total in result.returns)}")
+    count = len(result.returns)
+    _say(f"Wrote {result.path}: {count} episode(s), mean return {sum(result.returns) / count:.4g}")
 
 
 @app.command()
@@ -181,13 +195,18 @@ def check(
 def inspect(
     context: Context,
     env: Env = None,
+    demos: Demos = None,
     exchanges: Annotated[int, Option(min=0, help="How long to play at random, waiting for late brains.")] = 100,
     timeout_wait: TimeoutWait = None,
     base_port: BasePort = None,
     no_graphics: NoGraphics = False,
     assignments: Set = None,
 ) -> None:
-    """Print a build's brains, sensors, actions and groups."""
+    """Print a build's brains, sensors, actions and groups, or what demonstrations hold."""
+    if demos:
+        _say(*unity_rl.inspect_demos(demos))
+    if demos and not (env or _settings(context, assignments)):
+        return
     _say(unity_rl.inspect(env, exchanges=exchanges, settings=_settings(context, assignments)))
 
 

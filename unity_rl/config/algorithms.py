@@ -24,6 +24,13 @@ class AgentSettings(Section):
     uses_teams: ClassVar[bool] = False
 
     gamma: float = setting(0.99, "The discount for each decision.", ge=0, le=1)
+    gamma_start: float | None = setting(
+        None,
+        "The discount at the start, from which the horizon grows to gamma's over the first half of the run. "
+        "Default: 0.9, or gamma itself if that is given.",
+        ge=0,
+        le=1,
+    )
     normalize: bool = setting(True, "Normalise vector observations by their running mean and deviation.")
     normalize_rewards: bool = setting(True, "Learn values in units that follow the running size of rewards or returns.")
     layer_norm: bool = setting(True, "Layer normalisation in hidden layers.")
@@ -39,8 +46,12 @@ class AgentSettings(Section):
         automatic = self._automatic(steps, agents)
         return self.model_copy(update={key: value for key, value in automatic.items() if getattr(self, key) is None})
 
+    def automatic_keys(self) -> set[str]:
+        """The keys for which null means "work it out"."""
+        return {*self._automatic(1, 1), "replay_size"}
+
     def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
-        return {}
+        return {"gamma_start": self.gamma if "gamma" in self.model_fields_set else min(self.gamma, 0.9)}
 
 
 class ActorCriticSettings(AgentSettings):
@@ -70,7 +81,7 @@ class ReplaySettings(AgentSettings):
     tau: float = setting(0.02, "How far target networks move at each of their updates.", gt=0, le=1)
 
     def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
-        return {
+        return super()._automatic(steps, agents) | {
             "warmup_steps": min(steps // 20, 1000),
             "update_every": float(max(1, min(agents, steps // 2500, 32))),
         }
@@ -83,7 +94,8 @@ class DDPGSettings(ActorCriticSettings, ReplaySettings):
     noise_decay: float = setting(0.5, "The share of the run over which the noise decays.", gt=0, le=1)
     ou_theta: float = setting(0.15, "How fast Ornstein-Uhlenbeck noise returns to zero.", gt=0, le=1)
     gumbel_temperature: float = setting(1.0, "The temperature of the relaxed gradient for discrete actions.", gt=0)
-    action_penalty: float = setting(1e-3, "A penalty on the actor's raw outputs, against saturation.", ge=0)
+    action_penalty: float = setting(1e-3, "A penalty on continuous outputs before tanh, against saturation.", ge=0)
+    logit_penalty: float = setting(0.02, "A penalty on discrete scores, which keeps other choices in play.", ge=0)
     twin_critics: bool = setting(False, "Take the lower of two critics in targets (TD3).")
     policy_delay: Whole = setting(1, "Critic updates for each actor and target update (TD3).", ge=1)
     target_noise: float = setting(0.0, "The deviation of the noise on target actions (TD3).", ge=0)
@@ -175,11 +187,30 @@ class PPOSettings(ActorCriticSettings):
 
     def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
         rollout = self.rollout_size or max(min(max(steps // 200, 512), 8192), self.batch_size or 0)
-        return {"rollout_size": rollout, "batch_size": max(rollout // 8, 2)}
+        return super()._automatic(steps, agents) | {"rollout_size": rollout, "batch_size": max(rollout // 8, 2)}
 
 
 class MAPPOSettings(SharingSettings, PPOSettings):
     uses_teams = True
+
+
+class InverseQSettings(AgentSettings):
+    demos: str | None = setting(None, "A .demo file, or a folder of them.")
+    held_out: float = setting(0.2, "The share of episodes kept back to judge by.", gt=0, lt=1)
+    gamma: float = variant(AgentSettings, "gamma", 0.9)
+    lr_schedule: Literal["constant", "linear"] = variant(AgentSettings, "lr_schedule", "linear")
+    layers: Layers = setting((128, 128), "The widths of each network's hidden layers.")
+    lr: float = setting(2e-3, "The learning rate.", gt=0)
+    batch_size: Whole = variant(ReplaySettings, "batch_size", 128)
+    tau: float = variant(ReplaySettings, "tau", 0.05)
+    double: bool = variant(DQNSettings, "double", True)
+    least_log_probability: float = setting(-7.0, "The floor for actions that the expert never takes.", lt=0)
+
+    @model_validator(mode="after")
+    def _has_no_scene_rewards(self) -> Self:
+        if self.changed("normalize_rewards"):
+            raise ValueError("normalize_rewards has no effect, since inverse-q reads no rewards: remove it")
+        return self
 
 
 ALGORITHMS: dict[str, type[AgentSettings]] = {
@@ -191,4 +222,5 @@ ALGORITHMS: dict[str, type[AgentSettings]] = {
     "sac": SACSettings,
     "ppo": PPOSettings,
     "mappo": MAPPOSettings,
+    "inverse-q": InverseQSettings,
 }

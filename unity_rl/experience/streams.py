@@ -45,7 +45,7 @@ def team_columns(team: Team, notes: Mapping[str, Mapping[str, tuple[int, ...]]])
 
 
 def row_bytes(columns: Mapping[str, Column]) -> int:
-    return sum(column.bytes for column in columns.values()) + 16  # the link and the serial number
+    return sum(column.bytes for column in columns.values()) + 24  # the two links and the serial number
 
 
 class Streams:
@@ -57,12 +57,15 @@ class Streams:
         self.columns = {name: np.zeros((rows, *shape), dtype) for name, (shape, dtype) in columns.items()}
         self.next = np.full(rows, -1)  # -1 at an episode's last row, and until the next row is known
         self.serial = np.full(rows, -1)  # tells a row from the one that later overwrites it
+        self.previous = np.full(rows, -1)  # as a serial. Unlike `next` it never changes, so a row is saved once
+        self.consumed = 0  # rows with a lower serial have served in a rollout
+        self.row_bytes = row_bytes(columns)
         self.written = np.zeros(buffers, np.int64)
         self.transitions = 0  # rows that have a next one
         self._stored = [name for name, column in columns.items() if column.bytes]
 
     def append(self, lanes: Array, values: Mapping[str, Array], previous: Array) -> Array:
-        """Add `values[name][lanes]`, each after the row whose serial is in `previous` (or -1). Returns their serials."""
+        """Add `values[name][lanes]`, each after the row whose serial is in `previous` (or -1). Returns serials."""
         count, buffers = len(lanes), len(self.written)
         if buffers == 1:
             serials = self.written[0] + np.arange(count)
@@ -74,13 +77,13 @@ class Streams:
                 self.written[buffer] += 1
         rows, before = self.row_of(serials), self.row_of(previous)
         self.transitions -= int(np.count_nonzero(self.next[rows] >= 0))
-        self.serial[rows], self.next[rows] = serials, -1
+        self.serial[rows], self.previous[rows], self.next[rows] = serials, previous, -1
         for name in self._stored:
             self.columns[name][rows] = values[name][lanes]
         linked = (previous >= 0) & (self.serial[before] == previous)
         self.next[before[linked]] = rows[linked]
         self.transitions += int(np.count_nonzero(linked))
-        return serials
+        return np.asarray(serials)
 
     def row_of(self, serials: Array) -> Array:
         position, buffer = np.divmod(serials, len(self.written))
@@ -113,16 +116,36 @@ class Streams:
         """All rows that have a next one, and those next rows. The links are then forgotten, as after a rollout."""
         rows = np.flatnonzero(self.next >= 0)
         following = self.next[rows]
-        self.next[rows], self.transitions = -1, 0
+        self.next[rows], self.transitions, self.consumed = -1, 0, int(self.written[0])
         return rows, following
 
-    def state(self) -> dict[str, Any]:
-        filled = len(self.next) if len(self.written) > 1 else min(int(self.written[0]), self.buffer_size)
-        arrays = {**self.columns, "next": self.next, "serial": self.serial}
-        return {"written": self.written, **{name: array[:filled] for name, array in arrays.items()}}
+    def serials_since(self, written: Array) -> Array:
+        """Of the rows still held that came after `written` stood at that."""
+        starts, count = np.maximum(written, self.written - self.buffer_size).clip(0), len(self.written)
+        return np.sort(np.concatenate([np.arange(starts[b], self.written[b]) * count + b for b in range(count)]))
 
-    def load_state(self, state: Mapping[str, Any]) -> None:
-        for name, array in {**self.columns, "next": self.next, "serial": self.serial}.items():
-            array[: len(state[name])] = state[name]
-        self.written[:] = state["written"]
-        self.transitions = int(np.count_nonzero(self.next >= 0))
+    def newest_of(self, serials: Array) -> Array:
+        """The highest of these serials in each buffer that has any."""
+        _, firsts = np.unique(serials[::-1] % len(self.written), return_index=True)
+        return np.asarray(serials[::-1][firsts])
+
+    def holds_any(self, serials: Array) -> bool:
+        return bool((self.serial[self.row_of(serials)] == serials).any())
+
+    def extract(self, serials: Array) -> dict[str, Array]:
+        rows = self.row_of(serials)
+        return {"serial": serials, "previous": self.previous[rows]} | {n: self.columns[n][rows] for n in self._stored}
+
+    def restore(self, extracted: Mapping[str, Array]) -> None:
+        """Put extracted rows back, once `written` is set. Follow the last of them with `relink`."""
+        position, buffer = np.divmod(extracted["serial"], len(self.written))
+        held = position >= self.written[buffer] - self.buffer_size
+        arrays = {**self.columns, "serial": self.serial, "previous": self.previous}
+        for name, values in extracted.items():
+            arrays[name][self.row_of(extracted["serial"][held])] = values[held]
+
+    def relink(self) -> None:
+        rows = np.flatnonzero((self.previous >= 0) & (self.serial >= self.consumed))
+        rows = rows[self.serial[self.row_of(self.previous[rows])] == self.previous[rows]]
+        self.next[self.row_of(self.previous[rows])] = rows
+        self.transitions = len(rows)

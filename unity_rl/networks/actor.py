@@ -23,18 +23,21 @@ class Actor(nn.Module):
         self.body = MLP([self.encoder.size, *layers, head.size], settings, copies, output_scale=0.05)
         self.head = head
 
-    def decide(self, inputs: Mapping[str, Array], slots: Array | None = None) -> tuple[Tensor, Tensor]:
-        """The raw outputs and the mask for agents in these slots of the role, one row each."""
+    def perceive(self, inputs: Mapping[str, Array]) -> tuple[Tensor, Tensor]:
+        """The features (1, agents, size) and the mask (agents, choices)."""
         device = self.encoder.normaliser.mean.device
         tensors = {
-            name: torch.from_numpy(np.require(values[None], requirements="W")).to(device)
-            for name, values in inputs.items()
+            name: torch.from_numpy(np.require(a[None], requirements="W")).to(device) for name, a in inputs.items()
         }
-        features = self.encoder.forward(tensors)
+        return self.encoder.forward(tensors), tensors["allowed"][0]
+
+    def decide(self, inputs: Mapping[str, Array], slots: Array | None = None) -> tuple[Tensor, Tensor]:
+        """The raw outputs and the mask for agents in these slots of the role, one row each."""
+        features, allowed = self.perceive(inputs)
         if self.copies == 1:
-            return self.body.forward(features[0]), tensors["allowed"][0]
+            return self.body.forward(features[0]), allowed
         by_copy = self.body.forward(features.expand(self.copies, -1, -1))
-        return by_copy[torch.as_tensor(slots), torch.arange(features.shape[1])], tensors["allowed"][0]
+        return by_copy[torch.as_tensor(slots), torch.arange(features.shape[1])], allowed
 
     @torch.inference_mode()
     def greedy(self, inputs: Mapping[str, Array], slots: Array | None = None) -> Actions:

@@ -1,6 +1,7 @@
 """Turns any mix of vector, image and buffer sensors into one vector of features."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +44,11 @@ class ImageEncoder(nn.Module):
     def to_onnx(self, graph: Graph, x: str, _vector: str | None) -> str:
         for layer in self.convolutions:
             assert isinstance(layer, nn.Conv2d)
-            shape = {"kernel_shape": layer.kernel_size, "strides": layer.stride, "pads": [*layer.padding] * 2}
+            shape: dict[str, Any] = {
+                "kernel_shape": layer.kernel_size,
+                "strides": layer.stride,
+                "pads": [*layer.padding] * 2,
+            }
             x = graph.add(
                 "Relu", graph.add("Conv", x, graph.constant(layer.weight), graph.constant(layer.bias), **shape)
             )

@@ -47,6 +47,10 @@ class Head(nn.Module):
             -1, positions, 1
         )
 
+    def by_choice(self, by_branch: Tensor) -> Tensor:
+        """Each branch's value, repeated for each of its choices."""
+        return by_branch.repeat_interleave(torch.tensor(self.actions.branches, device=by_branch.device), dim=-1)
+
     def greedy(self, outputs: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
         return self.squash(self.mean(outputs)), self.best(self.logits(outputs, allowed))
 
@@ -56,6 +60,12 @@ class Head(nn.Module):
     def deviation_onnx(self, graph: Graph, outputs: str) -> str | None:
         """The standard deviation of the noise before squashing, if the policy has any."""
         return None
+
+
+class SoftmaxHead(Head):
+    """Discrete choices in proportion to the softmax of their scores."""
+
+    stochastic = True
 
 
 def gumbel_like(logits: Tensor) -> Tensor:

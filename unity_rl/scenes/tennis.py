@@ -29,7 +29,7 @@ def _fly(bodies: Array) -> None:
 
 class Tennis(Scene):
     casts = (Cast(vector_brain("Tennis?team=0", 24, ActionSpec(2)), count=2),)
-    default_arenas, max_ticks, steps = 1, 1000, 150_000
+    default_arenas, max_ticks, steps = 1, 1000, 60_000
 
     def build(self) -> None:
         self.rackets = np.zeros((self.arenas, 2, 4))

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 from unity_rl.adapters.base import Env
@@ -16,55 +15,59 @@ from unity_rl.config.settings import Config
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.export.model import Model
 from unity_rl.export.policy import Policy
-from unity_rl.spec import Actions, BrainSpec, Step, behavior_of
+from unity_rl.spec import Actions, BrainSpec, Records, Step, behavior_of
 from unity_rl.training import planning
-from unity_rl.training.checkpoints import start_from_other_runs
 from unity_rl.training.configuring import configure
+from unity_rl.training.hardware import choose_device, choose_threads, free_memory
+from unity_rl.training.resuming import Resumption
 from unity_rl.training.squad import Squad
+from unity_rl.training.transfer import start_from_other_runs
 
 log = logging.getLogger(__name__)
 SURVEY_STEPS = 100
 
 
-def choose_device(name: str, specs: Sequence[BrainSpec]) -> str:
-    if name == "auto":  # small vector networks run faster on the CPU
-        sees = any(spec.sensors[index].kind == "image" for spec in specs for index in spec.sensed)
-        return "cuda" if sees and torch.cuda.is_available() else "cpu"
-    try:
-        torch.zeros(1, device=name)
-    except (RuntimeError, AssertionError, NotImplementedError):
-        raise BadInputError(f"This torch cannot use the device '{name}' here. Pass --device cpu.") from None
-    return name
-
-
 class Agent:
     """In each round: `act`, send, `observe`, `update`, receive."""
 
-    def __init__(self, env: Env, config: Config, first: Step) -> None:
-        """Teams are found by playing on from `first` at random, after which `env` needs a reset (`surveyed`)."""
-        self.config, self.brains = config, env.brains
-        self.squads: list[Squad] = []
-        self.steps = 0
+    def __init__(
+        self,
+        brains: Mapping[str, BrainSpec],
+        config: Config,
+        seen: Sequence[Step],
+        resumption: Resumption | None = None,
+        demonstrated: int = 0,
+    ) -> None:
+        """`seen` is what the scene has shown so far, from which its teams are told."""
+        self.config, self.brains = config, brains
+        self.steps = resumption.saved.state["steps"] if resumption else 0
         self.least_progress = 0.0  # for a run whose length is in episodes
+        self._demonstrated = demonstrated
         frozen = {name: path for name in config.brains if (path := routing.frozen_model(config, name))}
         self._frozen_models = {name: [Model(user_path(path))] for name, path in frozen.items()}
-        self._frozen = Policy(env.brains, self._frozen_models)
+        self._frozen = Policy(brains, self._frozen_models)
         self._known: set[str] = set()
         self._warned_of_overflow = False
         torch.manual_seed(config.run.seed)
-        self.surveyed = planning.wants_teams(config, self._untrained(), planning.census([first]))
-        steps = planning.survey(env, first, SURVEY_STEPS * self.surveyed, config.run.seed)
-        self._enlist(steps)
-        planning.check_team_settings(config, [squad.plan for squad in self.squads], planning.census(steps))
+        self.squads: list[Squad] = resumption.squads(brains, self._context) if resumption else []
+        self._enlist(seen)
+        if resumption:
+            resumption.saved.restore_random_state()
+        else:
+            planning.check_team_settings(config, [squad.plan for squad in self.squads], planning.census(seen))
         unseen = self.unseen_behaviors()
         expected = [routing.asked_algorithm(config, name) for name in unseen]
         routing.check_all_used(config, [squad.plan.algo for squad in self.squads] + list(filter(None, expected)))
         for name in unseen:
             log.warning(f"brains.{name}: no such behaviour so far. {suggest(name, map(behavior_of, self.brains))}")
         if not self.squads:
-            raise BadInputError(
-                "Every brain is frozen, so there is nothing to train. Use `unity-rl eval` to play them."
-            )
+            raise BadInputError("Every brain is frozen, so there is nothing to train. Play them with `unity-rl eval`.")
+
+    def _context(self, plan: planning.Plan, index: int) -> Context:
+        run, behaviors = self.config.run, {spec.behavior for spec in self.brains.values()}
+        device = choose_device(run.device, [role.spec for role in plan.team.roles])
+        memory = free_memory() * min(len(plan.team.role_of) / len(behaviors), 1)
+        return Context(run.steps or 1, plan.lanes, memory, run.seed + index, device, self._demonstrated)
 
     def unseen_behaviors(self) -> list[str]:
         return sorted(self.config.brains.keys() - map(behavior_of, self.brains))
@@ -75,7 +78,7 @@ class Agent:
 
     def _enlist(self, steps: Sequence[Step]) -> None:
         """Give a squad to each behaviour that has none."""
-        run, specs = self.config.run, self._untrained()
+        specs = self._untrained()
         roles = {role.name: role for squad in self.squads for role in squad.team.roles}
         for name in self.brains.keys() - self._known:
             spec = self.brains[name]
@@ -84,13 +87,12 @@ class Agent:
                 if spec in specs:
                     log.warning(f"{spec.behavior} appeared after its shared policy was built, so it gets its own.")
         self._known = set(self.brains)
-        plans = planning.plan(self.config, specs, planning.census(steps))
-        for plan in plans:
+        for plan in planning.plan(self.config, specs, planning.census(steps)):
             log.info(plan)
-            device = choose_device(run.device, [role.spec for role in plan.team.roles])
-            memory = psutil.virtual_memory().available / len(plans)
-            squad = Squad(plan, Context(run.steps or 1, plan.lanes, memory, run.seed + len(self.squads), device))
+            squad = Squad(plan, self._context(plan, len(self.squads)))
             start_from_other_runs(squad)
+            for role in plan.team.roles:  # stands in until the brain has decided
+                squad.seen[role.name] = Records.of(role.spec, [0], [np.zeros(s.shape) for s in role.spec.sensors])
             for step in steps:
                 for brain, (_, decisions) in step.brains.items():
                     if (
@@ -131,13 +133,22 @@ class Agent:
                 latest |= dict.fromkeys(squad.team.role_of, metrics)
         return latest
 
-    def export(self, model_format: int = 3) -> dict[str, list[bytes]]:
-        return {name: models for squad in self.squads for name, models in squad.export(model_format).items()}
+    def export(self, model_format: int = 3, best: bool = False) -> dict[str, list[bytes]]:
+        return {name: models for squad in self.squads for name, models in squad.export(model_format, best).items()}
 
-    def policy(self, env: Env | None = None) -> Policy:
-        """The current policies without exploration, as the very models that Unity would get."""
-        models = {name: [Model(data, name) for data in slots] for name, slots in self.export().items()}
+    def policy(self, env: Env | None = None, best: bool = False) -> Policy:
+        """The policies without exploration, as the very models that Unity would get."""
+        models = {name: [Model(data, name) for data in slots] for name, slots in self.export(best=best).items()}
         return Policy(env.brains if env else self.brains, models | self._frozen_models, [s.team for s in self.squads])
+
+
+def meet(env: Env, config: Config, first: Step, resumption: Resumption | None = None) -> tuple[Agent, Step]:
+    """An agent for a scene that has just been reset, and the step to begin at. Teams take some random play to find."""
+    trained = [spec for spec in env.brains.values() if not routing.frozen_model(config, spec.behavior)]
+    if resumption or not planning.wants_teams(config, trained, planning.census([first])):
+        return Agent(env.brains, config, [first], resumption), first
+    seen = planning.survey(env, first, SURVEY_STEPS, config.run.seed)
+    return Agent(env.brains, config, seen), env.reset()
 
 
 def make_agent(
@@ -150,7 +161,10 @@ def make_agent(
 ) -> Agent:
     """An agent for a loop of your own. It resets `env` to look at it, so reset it again before you start.
 
-    `steps` is the length that schedules are fitted to, and `settings` takes dotted keys, as `--set` does.
+    `steps` is the length that schedules are fitted to, and `settings` takes dotted keys, as `--set` does. It sets
+    torch's thread count for this process (`run.threads`): more threads than a small network needs slow it greatly.
     """
     config = configure(None, settings, algo=algo, steps=steps or (settings or {}).get("run.steps", 500_000), seed=seed)
-    return Agent(env, config, env.reset())
+    first = env.reset()
+    torch.set_num_threads(choose_threads(config, env.brains.values()))
+    return meet(env, config, first)[0]

@@ -1,157 +1,205 @@
-"""Saves squads as safetensors and JSON, and brings them back."""
+"""Checkpoints: safetensors and JSON, checksummed, and put in place by one rename. docs/runs.md has the format."""
 
 import dataclasses
+import json
 import logging
 import math
 import shutil
+import uuid
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
+import safetensors.numpy
 import torch
-from safetensors import SafetensorError
-from torch import Tensor, nn
+from torch import Tensor
 
 from unity_rl.agents.learner import Context
-from unity_rl.config.algorithms import ALGORITHMS
-from unity_rl.errors import BadInputError, suggest
+from unity_rl.config.algorithms import ALGORITHMS, AgentSettings
+from unity_rl.errors import BadInputError
+from unity_rl.experience.streams import Streams
 from unity_rl.experience.team import Team
-from unity_rl.files import write_atomically
-from unity_rl.spec import Records
+from unity_rl.files import sync_folder, write_atomically
+from unity_rl.spec import Array, Records
+from unity_rl.training.evaluation import Score
 from unity_rl.training.folder import RunFolder, read_versioned, write_versioned
 from unity_rl.training.planning import Plan
-from unity_rl.training.squad import Squad
+from unity_rl.training.squad import Best, Squad
 
 log = logging.getLogger(__name__)
-KEPT = 2
-STATE = "state.json"
-Weights = dict[str, Tensor]
+STATE, REPLAY = "state.json", "replay"
+SEGMENT_BYTES = 32 * 2**20  # replay is written in pieces of this size, so that saving needs little memory
+Json = dict[str, Any]
 
 
-def snapshot(module: nn.Module) -> Weights:
-    return {
-        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in module.state_dict().items()
-    }
+def _write_arrays(path: Path, arrays: Mapping[str, Array | Tensor]) -> int:
+    plain = {name: np.array(a.cpu().numpy() if isinstance(a, Tensor) else a, order="C") for name, a in arrays.items()}
+    data = safetensors.numpy.save(plain)
+    write_atomically(path, data)
+    return zlib.crc32(data)
 
 
-def _section(tensors: Mapping[str, Tensor], prefix: str) -> Weights:
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+def _read_arrays(path: Path, checksum: int) -> dict[str, Array]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise BadInputError(f"{path} cannot be read ({error.strerror}).") from None
+    if zlib.crc32(data) != checksum:
+        raise BadInputError(f"{path} is damaged.")
+    return safetensors.numpy.load(data)
 
 
-def _numbered(folder: RunFolder) -> list[Path]:
+def _tensors(arrays: Mapping[str, Array], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): torch.tensor(a) for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def _checksum(state: Mapping[str, Any]) -> int:
+    content = {key: value for key, value in state.items() if key not in ("format", "checksum")}
+    return zlib.crc32(json.dumps(content).encode())
+
+
+class Checkpoint:
+    """One checkpoint whose files are whole."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.state = path, read_versioned(path / STATE)
+        if self.state.get("checksum") != _checksum(self.state):
+            raise BadInputError(f"{path / STATE} is damaged.")
+        self._arrays = [
+            _read_arrays(path / f"squad-{index}.safetensors", own["checksum"])
+            for index, own in enumerate(self.state["squads"])
+        ]
+        self.plans = [
+            Plan(
+                Team.from_dict(own["team"]),
+                own["algo"],
+                "as saved",
+                ALGORITHMS[own["algo"]](**own["settings"]),
+                own["lanes"],
+            )
+            for own in self.state["squads"]
+        ]
+
+    def for_playing(self) -> list[Squad]:
+        """The squads without their replay."""
+        return [self._squad(i, plan.settings, Context(1, plan.lanes, math.inf)) for i, plan in enumerate(self.plans)]
+
+    def for_training(self, index: int, settings: AgentSettings, context: Context) -> Squad:
+        squad, own = self._squad(index, settings, context), self.state["squads"][index]
+        streams = squad.learner.streams
+        streams.written[:], streams.consumed = own["written"], own["consumed"]
+        for segment in own["segments"]:
+            try:
+                streams.restore(_read_arrays(self.path.parent / REPLAY / segment["file"], segment["checksum"]))
+            except BadInputError as error:
+                log.warning(f"{error} Resuming without that part of replay.")
+        streams.relink()
+        return squad
+
+    def restore_random_state(self) -> None:
+        torch.set_rng_state(torch.frombuffer(bytearray.fromhex(self.state["torch_rng"]), dtype=torch.uint8))
+
+    def _squad(self, index: int, settings: AgentSettings, context: Context) -> Squad:
+        own, arrays = self.state["squads"][index], self._arrays[index]
+        squad = Squad(dataclasses.replace(self.plans[index], settings=settings), context)
+        squad.learner.load_state_dict(_tensors(arrays, "learner."))
+        squad.learner.load_counters(own["counters"])
+        if best := own["best"]:
+            scores = {brain: Score(**score) for brain, score in best["brains"].items()}
+            squad.best = Best(best["score"], scores, _tensors(arrays, "best."), best["figures"])
+        for position, role in enumerate(squad.team.roles):
+            observations = [arrays[f"seen.{position}.obs_{i}"].copy() for i in range(len(role.spec.sensors))]
+            allowed = arrays[f"seen.{position}.allowed"]
+            squad.seen[role.name] = Records.of(role.spec, range(len(allowed)), observations, allowed=allowed)
+        return squad
+
+
+def numbered(folder: RunFolder) -> list[Path]:
     """Newest first."""
     return sorted((path for path in folder.checkpoints.glob("*") if path.name.isdecimal()), reverse=True)
 
 
-def save(folder: RunFolder, squads: Sequence[Squad], best: Mapping[int, Weights], progress: Mapping[str, Any]) -> None:
-    """`best` holds the best evaluated actors, by squad. The checkpoint appears whole or not at all."""
-    earlier = _numbered(folder)
-    partial = folder.checkpoints / "partial"
-    shutil.rmtree(partial, ignore_errors=True)
-    described = []
-    for index, squad in enumerate(squads):
-        squad.require_finite()
-        tensors = {f"learner.{name}": tensor for name, tensor in snapshot(squad.learner).items()}
-        tensors |= {f"best.{name}": tensor for name, tensor in best.get(index, {}).items()}
-        for position, role in enumerate(squad.team.roles):
-            seen = squad.seen[role.name]
-            arrays = {"allowed": seen.allowed} | {f"obs_{i}": values for i, values in enumerate(seen.observations)}
-            tensors |= {
-                f"seen.{position}.{name}": torch.from_numpy(np.array(v, order="C")) for name, v in arrays.items()
-            }
-        write_atomically(partial / f"squad-{index}.safetensors", safetensors.torch.save(tensors))
-        described.append(
-            {
-                "team": dataclasses.asdict(squad.team),
-                "algo": squad.plan.algo,
-                "settings": squad.learner.settings.model_dump(mode="json"),
-                "lanes": squad.plan.lanes,
-                "counters": squad.learner.counters(),
-            }
-        )
-    write_versioned(partial / STATE, {**progress, "squads": described})
-    partial.rename(folder.checkpoints / f"{int(earlier[0].name) + 1 if earlier else 1:08d}")
-    for outdated in earlier[KEPT - 1 :]:
-        shutil.rmtree(outdated)
-
-
-def load(folder: RunFolder, best: bool) -> list[Squad]:
-    """The squads of the newest whole checkpoint, with their best actors or their last."""
-    problem = "it has none"
-    for path in _numbered(folder):
+def newest(folder: RunFolder) -> Checkpoint:
+    folder.models()  # a run of a later format is refused as such, not taken for a damaged one
+    paths = numbered(folder)
+    for path in paths:
         try:
-            state = read_versioned(path / STATE)
-            return [_load_squad(own, path / f"squad-{i}.safetensors", best) for i, own in enumerate(state["squads"])]
-        except (BadInputError, SafetensorError, OSError, KeyError, ValueError, RuntimeError) as error:
-            problem = str(error)
-            log.warning(f"The checkpoint {path} cannot be read ({problem}). Trying the one before.")
-    raise BadInputError(f"{folder.path} has no checkpoint that can be read: {problem}")
+            return Checkpoint(path)
+        except BadInputError as error:
+            log.warning(f"{error}{' Falling back to the checkpoint before.' * (path != paths[-1])}")
+    raise BadInputError(f"{folder.path} has no whole checkpoint. Restore one from a copy, or train again with --force.")
 
 
-def _load_squad(described: Mapping[str, Any], file: Path, best: bool) -> Squad:
-    settings = ALGORITHMS[described["algo"]].model_validate(described["settings"])
-    plan = Plan(Team.from_dict(described["team"]), described["algo"], "as saved", settings, described["lanes"])
-    squad = Squad(plan, Context(steps=1, lanes=plan.lanes, free_memory=math.inf))
-    tensors = safetensors.torch.load(file.read_bytes())
-    squad.learner.load_state_dict(_section(tensors, "learner."))
-    squad.learner.load_counters(described["counters"])
-    if best and (actors := _section(tensors, "best.")):
-        squad.learner.policies.load_state_dict(actors)
-    for position, role in enumerate(plan.team.roles):
-        seen = _section(tensors, f"seen.{position}.")
-        observations = [seen[f"obs_{index}"].numpy() for index in range(len(role.spec.sensors))]
-        allowed = seen["allowed"].numpy()
-        squad.seen[role.name] = Records.of(role.spec, range(len(allowed)), observations, allowed=allowed)
-    return squad
+class Saver:
+    """Keeps the latest two checkpoints. They share the replay's segments, each of which is written once."""
 
+    def __init__(self, folder: RunFolder, resumed: Checkpoint | None) -> None:
+        self._folder = folder
+        self._previous: tuple[Path, Json] | None = (resumed.path, resumed.state) if resumed else None
 
-def start_from_other_runs(squad: Squad) -> None:
-    """Apply `init_actors` and `init_critics`. Critics bring the encoders and the reward scale that they learnt with."""
-    learner = squad.learner
-    if run := getattr(learner.settings, "init_critics", None):
-        source, _ = _find_role(run, squad.team.roles[0].name, best=False)
-        if not hasattr(source.learner, "critic") or source.team.slots != squad.team.slots:
-            raise BadInputError(f"agent.init_critics: {run} has no critic for this team. Name a run of the same kind.")
-        for name in ("critic", "reward_scale", "value_scale"):
-            if hasattr(learner, name) and hasattr(source.learner, name):
-                _copy(
-                    getattr(source.learner, name), getattr(learner, name), f"agent.init_critics: the critics of {run}"
-                )
-        for theirs, ours in zip(source.learner.actors, learner.actors, strict=True):
-            _copy(theirs.encoder, ours.encoder, f"agent.init_critics: the sensors of {run}")
-    if run := learner.settings.init_actors:
-        for role, actor in zip(squad.team.roles, learner.actors, strict=True):
-            source, position = _find_role(run, role.name, best=True)
-            theirs = source.learner.actors[position]
-            if differing := [
-                k
-                for k in ("activation", "layer_norm", "normalize")
-                if getattr(source.learner.settings, k) != getattr(learner.settings, k)
-            ]:
-                raise BadInputError(f"agent.init_actors: {run} differs in {differing[0]}. Use that run's value.")
-            _copy(theirs, actor, f"agent.init_actors: the actors of {run}")
-    learner.sync_targets()
+    def save(self, squads: Sequence[Squad], progress: Mapping[str, Any]) -> None:
+        root, earlier = self._folder.checkpoints, numbered(self._folder)
+        path, partial = root / f"{int(earlier[0].name) + 1 if earlier else 1:08d}", root / ".partial"
+        kept = [self._previous] if self._previous else []
+        try:
+            described = [self._save_squad(partial, index, squad) for index, squad in enumerate(squads)]
+            rng = torch.get_rng_state().numpy().tobytes().hex()
+            state = json.loads(json.dumps({**progress, "squads": described, "torch_rng": rng}))
+            write_versioned(partial / STATE, state | {"checksum": _checksum(state)})
+            sync_folder(root / REPLAY)
+            sync_folder(partial)
+            partial.rename(path)
+            sync_folder(root)
+            self._previous = path, state
+            kept.append(self._previous)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        self._remove_all_but(kept, earlier)
 
+    def _remove_all_but(self, kept: Sequence[tuple[Path, Json]], checkpoints: Sequence[Path]) -> None:
+        for path in set(checkpoints) - {path for path, _ in kept}:
+            shutil.rmtree(path, ignore_errors=True)
+        states = [state for _, state in kept]
+        needed = {segment["file"] for state in states for own in state["squads"] for segment in own["segments"]}
+        for file in (self._folder.checkpoints / REPLAY).glob("*"):
+            if file.name not in needed:
+                file.unlink()
 
-def _find_role(run: str, name: str, best: bool) -> tuple[Squad, int]:
-    squads = load(RunFolder.find(run), best)
-    roles = {role.name: (squad, position) for squad in squads for position, role in enumerate(squad.team.roles)}
-    if name not in roles and len(roles) > 1:
-        raise BadInputError(f"The run {run} has no policy '{name}' to start from. {suggest(name, roles)}")
-    return roles.get(name) or next(iter(roles.values()))
+    def _save_squad(self, into: Path, index: int, squad: Squad) -> Json:
+        squad.require_finite()
+        learner, best = squad.learner, squad.best
+        arrays: dict[str, Array | Tensor] = {f"learner.{name}": tensor for name, tensor in learner.state_dict().items()}
+        arrays |= {f"best.{name}": tensor for name, tensor in (best.actors if best else {}).items()}
+        for position, role in enumerate(squad.team.roles):
+            arrays[f"seen.{position}.allowed"] = squad.seen[role.name].allowed
+            arrays |= {f"seen.{position}.obs_{i}": seen for i, seen in enumerate(squad.seen[role.name].observations)}
+        before = self._previous[1]["squads"][index : index + 1] if self._previous else []
+        return {
+            "team": dataclasses.asdict(squad.team),
+            "algo": squad.plan.algo,
+            "settings": learner.settings.model_dump(mode="json"),
+            "lanes": squad.plan.lanes,
+            "counters": learner.counters(),
+            "best": best
+            and {
+                "score": best.score,
+                "brains": {brain: dataclasses.asdict(score) for brain, score in best.brains.items()},
+                "figures": best.figures,
+            },
+            "checksum": _write_arrays(into / f"squad-{index}.safetensors", arrays),
+            "written": learner.streams.written.tolist(),
+            "consumed": learner.streams.consumed,
+            "segments": self._save_replay(learner.streams, before[0] if before else {"segments": [], "written": 0}),
+        }
 
-
-def _copy(source: nn.Module, target: nn.Module, what: str) -> None:
-    """One shared network may start each of a stack."""
-    given, wanted = source.state_dict(), target.state_dict()
-    for name in sorted(given.keys() | wanted.keys()):
-        shapes = [list(weights[name].shape) if name in weights else None for weights in (given, wanted)]
-        if None in shapes or shapes[0] not in (shapes[1], (shapes[1] or [])[1:]):
-            raise BadInputError(
-                f"{what} do not fit: {name} is {shapes[0] or 'absent'} there and {shapes[1] or 'absent'} here. "
-                "Use the same scene, algorithm and layers as that run."
-            )
-    target.load_state_dict({name: given[name].expand_as(tensor) for name, tensor in wanted.items()})
+    def _save_replay(self, streams: Streams, before: Json) -> list[Json]:
+        segments = [segment for segment in before["segments"] if streams.holds_any(np.array(segment["newest"]))]
+        serials = streams.serials_since(np.array(before["written"]))
+        rows = max(SEGMENT_BYTES // streams.row_bytes, 1)
+        for some in (serials[start : start + rows] for start in range(0, len(serials), rows)):
+            file = f"{uuid.uuid4().hex}.safetensors"
+            checksum = _write_arrays(self._folder.checkpoints / REPLAY / file, streams.extract(some))
+            segments.append({"file": file, "checksum": checksum, "newest": streams.newest_of(some).tolist()})
+        return segments

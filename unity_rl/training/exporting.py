@@ -31,9 +31,9 @@ def export(
         squads, target = source.squads, user_path(out)
     else:
         folder = RunFolder.find(source)
-        squads, target = checkpoints.load(folder, best=not final), folder.final if final else folder.path
+        squads, target = checkpoints.newest(folder).for_playing(), folder.final if final else folder.path
         target = user_path(out) if out else target / "format-2" if format == 2 else target
-    models = {behavior: own for squad in squads for behavior, own in squad.export(format).items()}
+    models = {behavior: own for squad in squads for behavior, own in squad.export(format, best=not final).items()}
     if target.suffix == ".onnx":
         raise BadInputError(f"{target} should be a folder: the files in it are named after the behaviours.")
     legacy = any(role.spec.runtime == "legacy" for squad in squads for role in squad.team.roles)

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from unity_rl.adapters.base import Env
-from unity_rl.config.settings import EnvSettings, GifSettings
+from unity_rl.adapters.opening import open_players
+from unity_rl.config.settings import Config, EnvSettings, GifSettings
 from unity_rl.errors import BadInputError, RunError, suggest
 from unity_rl.experience.episodes import EpisodeTracker
 from unity_rl.export.policy import Policy
@@ -32,7 +33,9 @@ def with_camera(settings: EnvSettings) -> EnvSettings:
     """One player; and for a built-in scene one arena, which draws itself."""
     changes: dict[str, object] = {"num_envs": 1}
     if settings.path in SCENES:
-        changes |= {"args": (*settings.args, "--camera", "--arenas", "1"), "no_graphics": False}
+        # A legacy protocol sends no sensor names, so an added camera would pass for one that the policy lacks.
+        camera = [] if any(word.startswith("--legacy") for word in settings.args) else ["--camera"]
+        changes |= {"args": (*settings.args, *camera, "--arenas", "1"), "no_graphics": False}
     return settings.model_copy(update=changes)
 
 
@@ -124,3 +127,19 @@ def film(
         raise RunError(f"No episode returned more than {above:g}; the best was {best[1]:.4g}. Lower --above.")
     file.save()
     return Recording(out, returns)
+
+
+def film_run(env: Env, policy: Policy, config: Config, out: Path) -> None:
+    """During training. A built-in scene is filmed in a copy of its own, so that training never pays for pictures."""
+    if config.env.path not in SCENES:
+        film(env, policy, config.gif, out, explain=not any(out.parent.glob("*.gif")))
+        return
+    # Without the wire the scene draws only the frames that are kept. The player's own flags need the player.
+    alone = EnvSettings(path=config.env.path, parameters=config.env.parameters, num_areas=1, in_process=True)
+    settings = (
+        with_camera(config.env).model_copy(update={"base_port": None})
+        if config.env.args or config.gif.sensor
+        else alone
+    )
+    with open_players(settings, config.run.seed) as twin:
+        film(twin, Policy(twin.brains, policy.models, policy.teams), config.gif, out)

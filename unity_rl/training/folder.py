@@ -133,7 +133,7 @@ def claim(config: Config, force: bool, resume: bool) -> Iterator[RunFolder]:
             raise BadInputError(f"{folder.path} exists and is not a run, so it is left alone. Choose another --run-id.")
         if not (force or resume):
             raise BadInputError(
-                f"The run {folder.path} exists. Go on with --resume, replace it with --force, or choose another --run-id."
+                f"The run {folder.path} exists. Go on with --resume, replace it with --force, or give another --run-id."
             )
     is_new = not folder.path.exists()
     lock = FileLock(folder.path / LOCK, timeout=0)

@@ -20,8 +20,9 @@ from unity_rl.files import safe_name
 from unity_rl.spec import BrainSpec
 from unity_rl.training.configuring import configure
 from unity_rl.training.console import speaking
+from unity_rl.training.demonstrating import record_episodes
 from unity_rl.training.evaluation import Evaluation, run_evaluation
-from unity_rl.training.filming import Recording, film, with_camera
+from unity_rl.training.filming import Recording, choose_view, film, with_camera
 from unity_rl.training.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -153,6 +154,7 @@ def record(
     *,
     env: PathLike | None = None,
     out: PathLike | None = None,
+    demo: PathLike | None = None,
     episodes: int = 1,
     above: float | None = None,
     seed: int | None = None,
@@ -160,8 +162,21 @@ def record(
     final: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> Recording:
-    """Write a GIF of the best of `episodes`, or of all that return more than `above`."""
+    """Write a GIF of the best of `episodes`, or of all that return more than `above`. With `demo`, write all there."""
     config, make_policy = _config_for(source, env, seed, settings), _policy_maker(source, sample, final)
+    if demo is not None:
+        if episodes < 1 or out is not None or user_path(demo).suffix != ".demo":
+            raise BadInputError("--demo takes a name that ends in .demo, at least 1 episode, and no --out.")
+        with speaking(), open_players(config.env, config.run.seed) as players:
+            first = players.reset()
+            if config.gif.brain is None and len({spec.behavior for spec in players.brains.values()}) > 1:
+                raise BadInputError(
+                    f"A demonstration is of one brain. Choose among {', '.join(players.brains)} with --brain."
+                )
+            spec, act = choose_view(players.brains, config.gif)[0], make_policy(players).act
+            return Recording(
+                user_path(demo), record_episodes(players, first, act, spec, user_path(demo), episodes, above)
+            )
     folder = _split(source)[0]
     path = user_path(out) if out else (folder.path if folder else Path()) / "episode.gif"
     if episodes < 1 or path.suffix.lower() != ".gif":

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from statistics import fmean
+from typing import Any
 
 from unity_rl.agents.learner import Metrics
 from unity_rl.config.settings import RunSettings
@@ -24,23 +25,32 @@ RETURN = "Environment/Cumulative Reward"
 
 
 class Reporter(contextlib.ExitStack):
-    def __init__(self, folder: RunFolder, run: RunSettings, quiet: bool) -> None:
+    def __init__(
+        self, folder: RunFolder, run: RunSettings, quiet: bool, checkpoint: Mapping[str, Any] | None = None
+    ) -> None:
         super().__init__()
         assert run.steps
-        self.episodes = 0
+        steps, saved = (checkpoint["steps"], checkpoint["reporter"]) if checkpoint else (0, {})
+        self.episodes: int = saved.get("episodes", 0)
         self.recent: dict[str, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=100))  # return and length
         self._folder, self._tracker = folder, EpisodeTracker()
-        self._started = time.monotonic()
-        self._next_plot, self._next_flush = self._started + PLOT_SECONDS, self._started
+        for brain, episodes in saved.get("recent", {}).items():
+            self.recent[brain].extend(map(tuple, episodes))
+        self._started: float = time.monotonic() - saved.get("seconds", 0)
+        self._next_plot, self._next_flush = time.monotonic() + PLOT_SECONDS, 0.0
         self._summary_every = self._next_summary = min(max(run.steps // 100, 1), 5000)
         self._pending: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         self._losses: dict[str, Metrics] = defaultdict(dict)
         self._stats: list[Stat] = []
         self._means: dict[str, float] = {}
         self._note = ""
-        self._metrics = self.enter_context(contextlib.closing(MetricsFile(folder.metrics)))
-        self.board = self.enter_context(contextlib.closing(Board(folder.path / "tensorboard")))
-        self._progress = self.enter_context(Progress(run.steps, quiet=quiet))
+        self._metrics = self.enter_context(
+            contextlib.closing(MetricsFile(folder.metrics, saved.get("metrics_bytes", 0)))
+        )
+        self.board = self.enter_context(
+            contextlib.closing(Board(folder.path / "tensorboard", steps if checkpoint else None))
+        )
+        self._progress = self.enter_context(Progress(run.steps, steps, quiet))
         if run.live:
             self.enter_context(contextlib.closing(LiveWindow(folder.metrics, folder.path.name)))
 
@@ -69,7 +79,9 @@ class Reporter(contextlib.ExitStack):
             self._summarise(steps)
         if (now := time.monotonic()) >= self._next_flush:
             self._next_flush = now + 1
-            self.flush(steps if now >= self._next_plot else None)
+            self._flush()
+            if now >= self._next_plot:
+                self.plot()
 
     def note_evaluation(self, evaluation: Evaluation, steps: int) -> None:
         for brain, score in evaluation.brains.items():
@@ -97,12 +109,17 @@ class Reporter(contextlib.ExitStack):
                 self.board.histogram(name, steps, f"{RETURN}_hist", pending[RETURN])
         self._stats = self._stats if not self._losses else []
 
-    def flush(self, plot_at_step: int | None = None) -> None:
-        if plot_at_step is not None:
-            self._summarise(plot_at_step)
-        self._metrics.flush()
+    def _flush(self) -> int:
         self.board.flush()
-        if plot_at_step is not None:
-            began = time.monotonic()
-            plot_runs({self._folder.path.name: self._folder.metrics}, self._folder.plot)
-            self._next_plot = time.monotonic() + max(PLOT_SECONDS, 50 * (time.monotonic() - began))
+        return self._metrics.flush()
+
+    def plot(self) -> None:
+        began = time.monotonic()
+        plot_runs({self._folder.path.name: self._folder.metrics}, self._folder.plot)
+        self._next_plot = time.monotonic() + max(PLOT_SECONDS, 50 * (time.monotonic() - began))
+
+    def state(self, steps: int) -> dict[str, Any]:
+        """Write out all that is pending, and say where a resumed run takes over."""
+        self._summarise(steps)
+        recent = {brain: list(episodes) for brain, episodes in self.recent.items()}
+        return {"episodes": self.episodes, "seconds": self.seconds, "metrics_bytes": self._flush(), "recent": recent}

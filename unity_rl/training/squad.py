@@ -1,6 +1,7 @@
 """One learner, with the seating and recording that feed it."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,7 +15,18 @@ from unity_rl.export.model import Model
 from unity_rl.export.parity import verify
 from unity_rl.export.writer import export_actor_copy
 from unity_rl.spec import Actions, Records, Step, policy_inputs
+from unity_rl.training.evaluation import Score
 from unity_rl.training.planning import Plan
+
+
+@dataclass(frozen=True)
+class Best:
+    """A team's policies at their best evaluation, kept together."""
+
+    score: float
+    brains: Mapping[str, Score]
+    actors: Mapping[str, torch.Tensor]
+    figures: Mapping[str, float]
 
 
 class Squad:
@@ -23,6 +35,7 @@ class Squad:
         self.learner: Learner[Any] = make_learner(plan.team, plan.settings, context)
         self.seating = Seating(plan.team)
         self.seen: dict[str, Records] = {}  # by role: real observations on which to compare exports
+        self.best: Best | None = None
         self._recorder = Recorder(plan.team, self.learner.streams)
         self._indices = {role.name: index for index, role in enumerate(plan.team.roles)}
         self._placed: tuple[Step, Moves] | None = None
@@ -58,11 +71,11 @@ class Squad:
             index = self._indices[role]
             self.learner.witness_rewards(records.rewards + records.group_rewards)
             self.learner.witness_decisions(index, policy_inputs(self.team.roles[index].spec, records)["vector"])
-            if role not in self.seen or self.learner.steps % 256 < len(records):
+            if len(self.seen[role]) < 32 or self.learner.steps % 256 < len(records):
                 self.remember(role, records)
 
     def remember(self, role: str, records: Records) -> None:
-        self.seen[role] = Records.join([self.seen.get(role, records), records.take(slice(4))]).take(slice(-32, None))
+        self.seen[role] = Records.join([self.seen[role], records.take(slice(4))]).take(slice(-32, None))
 
     def require_finite(self) -> None:
         if not all(bool(torch.isfinite(parameter).all()) for parameter in self.learner.parameters()):
@@ -71,8 +84,28 @@ class Squad:
                 "learning rates, or set agent.max_grad_norm."
             )
 
-    def export(self, model_format: int = 3) -> dict[str, list[bytes]]:
-        """The current policies by behaviour, one model or one for each slot, each compared with torch."""
+    def offer(self, score: float, brains: Mapping[str, Score], figures: Mapping[str, float]) -> bool:
+        """Keep the current policies if that score is their best so far."""
+        is_best = self.best is None or score >= self.best.score
+        if is_best:
+            self.best = Best(score, brains, self._snapshot(), figures)
+        return is_best
+
+    def _snapshot(self) -> dict[str, torch.Tensor]:
+        return {name: tensor.clone() for name, tensor in self.learner.policies.state_dict().items()}
+
+    def export(self, model_format: int = 3, best: bool = False) -> dict[str, list[bytes]]:
+        """Models by behaviour, one or one for each slot, each compared with torch. Unevaluated, the latest is best."""
+        if not (best and self.best):
+            return self._export(model_format)
+        latest = self._snapshot()
+        self.learner.policies.load_state_dict(self.best.actors)
+        try:
+            return self._export(model_format)
+        finally:
+            self.learner.policies.load_state_dict(latest)
+
+    def _export(self, model_format: int) -> dict[str, list[bytes]]:
         self.require_finite()
         exported: dict[str, list[bytes]] = {}
         for role, actor in zip(self.team.roles, self.learner.actors, strict=True):

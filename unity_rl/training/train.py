@@ -2,8 +2,7 @@
 
 import contextlib
 import logging
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,22 +10,27 @@ from typing import Any
 import torch
 
 from unity_rl.adapters.base import Env
-from unity_rl.adapters.opening import open_players
+from unity_rl.adapters.opening import is_foreign, open_players
 from unity_rl.config.loading import PathLike
 from unity_rl.config.settings import Config
-from unity_rl.errors import BadInputError
+from unity_rl.errors import BadInputError, UnityRLError
 from unity_rl.report.live import check_display
 from unity_rl.scenes import SCENES
-from unity_rl.training.agent import Agent
-from unity_rl.training.configuring import configure
+from unity_rl.spec import BrainSpec
+from unity_rl.training import resuming
+from unity_rl.training.agent import Agent, meet
+from unity_rl.training.configuring import read_config, with_length
 from unity_rl.training.console import speaking
 from unity_rl.training.evaluation import Score
 from unity_rl.training.exporting import LEGACY_NOTE
-from unity_rl.training.filming import choose_view
-from unity_rl.training.folder import claim
+from unity_rl.training.filming import choose_view, film_run
+from unity_rl.training.folder import RunFolder, claim
+from unity_rl.training.hardware import choose_threads
+from unity_rl.training.imitation import Constraints, Demonstrations, ImitationTrainer, imitates
 from unity_rl.training.interrupts import Interrupts
 from unity_rl.training.reporter import Reporter
-from unity_rl.training.trainer import Trainer
+from unity_rl.training.squad import Squad
+from unity_rl.training.trainer import Session, Trainer
 
 log = logging.getLogger(__name__)
 
@@ -41,24 +45,10 @@ class Run:
     stopped_because: str
     models: list[Path]  # the best policies
     scores: dict[str, Score]  # their evaluation, by brain; empty if the run was stopped before any
+    held_out: dict[str, float]  # for a run on demonstrations: agreement and KL, beside the baselines
 
     def __fspath__(self) -> str:
         return str(self.path)
-
-
-@contextlib.contextmanager
-def _torch_set_for(config: Config, env: Env) -> Iterator[None]:
-    """Small networks gain nothing from threads, and convolutions get the cores that the players leave."""
-    sees = any(spec.sensors[index].kind == "image" for spec in env.brains.values() for index in spec.sensed)
-    spare = min(max((os.cpu_count() or 1) // 2 - config.env.num_envs + 1, 1), 8)
-    before = torch.get_num_threads()
-    torch.set_num_threads(config.run.threads or (spare if sees else 1))
-    torch.set_flush_denormal(True)  # the optimiser's moments for idle units decay into these, which are slow
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(before)
 
 
 def train(
@@ -71,54 +61,100 @@ def train(
     run_id: str | None = None,
     results_dir: PathLike | None = None,
     num_envs: int | None = None,
+    demos: PathLike | None = None,
+    constraints: Constraints | None = None,
     settings: Mapping[str, Any] | None = None,
     side_channels: Sequence[Any] = (),
+    resume: bool = False,
     force: bool = False,
     quiet: bool = False,
 ) -> Run:
-    """Train, and leave a run folder. `config` is a YAML file or a mapping like one; `settings` takes dotted keys."""
-    whole = configure(
-        config,
-        settings,
-        env=env,
-        algo=algo,
-        steps=steps,
-        seed=seed,
-        run_id=run_id,
-        results_dir=results_dir,
-        num_envs=num_envs,
-    )
-    if whole.run.live:
-        check_display()
-    with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(claim(whole, force))
-        stack.enter_context(speaking(quiet, folder.logs / "trainer.log"))
-        players = stack.enter_context(open_players(whole.env, whole.run.seed, folder.logs, side_channels))
-        players.filming = False
-        step = players.reset()
-        log.info(f"Training in {whole.env.path} ({players.description}) into {folder.path}.")
-        if whole.gif.sensor and whole.env.path not in SCENES:
-            choose_view(players.brains, whole.gif)
-        stack.enter_context(_torch_set_for(whole, players))
-        agent = Agent(players, whole, step)
-        agent.export()  # a policy that cannot be exported fails now, and not after hours
-        if agent.surveyed:
-            step = players.reset()
-        interrupts = stack.enter_context(Interrupts())
-        folder.clear()
-        with Reporter(folder, whole.run, quiet) as reporter:
-            trainer = Trainer(players, agent, folder, reporter, interrupts)
-            reason = trainer.run(step)
-            seconds = reporter.seconds
-        for name in agent.unseen_behaviors():
-            log.warning(f"brains.{name} was never used: no agent had that behaviour name.")
-        if any(spec.runtime == "legacy" for spec in players.brains.values()):
-            log.info(LEGACY_NOTE)
+    """Train, and leave a run folder. `config` is a YAML file or a mapping like one; `settings` takes dotted keys.
+
+    For inverse-q, `constraints` takes one array for each sensor and returns which choices the policy may make.
+    """
+    named = {"env": env, "algo": algo, "steps": steps, "seed": seed, "run_id": run_id, "results_dir": results_dir}
+    given = read_config(config, settings, **named, num_envs=num_envs, demos=demos)
+    with claim(given, force, resume) as folder, speaking(quiet, folder.logs / "trainer.log"):
+        saved = resuming.find_checkpoint(folder) if resume else None
+        whole = resuming.merge(folder.config(), given) if saved else with_length(given)
+        if saved and resuming.is_finished(saved, whole):
+            return _describe_run(folder, resuming.finished_squads(folder, saved), saved.state, "nothing left to do")
+        if constraints and not imitates(whole):
+            raise BadInputError("`constraints` is for inverse-q. Other algorithms obey the scene's action masks.")
+        if whole.run.live:
+            check_display()
+        demonstrations = Demonstrations(whole, constraints) if imitates(whole) else None
+        with contextlib.ExitStack() as stack:
+            players, step = None, None
+            if demonstrations is None or "path" in whole.env.model_fields_set:
+                # A resumed run must not meet the very episodes that it began with.
+                players_seed = (whole.run.seed + (saved.state["steps"] if saved else 0)) % 2**31
+                players = stack.enter_context(open_players(whole.env, players_seed, folder.logs, side_channels))
+                players.filming = False
+                step = players.reset()
+                log.info(f"Training in {whole.env.path} ({players.description}) into {folder.path}.")
+                if whole.gif.sensor and whole.env.path not in SCENES:
+                    choose_view(players.brains, whole.gif)
+            resumption = resuming.Resumption(saved, given) if saved else None
+            if demonstrations:
+                agent = demonstrations.make_agent(whole, players, resumption)
+            else:
+                assert players and step
+                agent, step = meet(players, whole, step, resumption)
+            stack.enter_context(_torch_set_for(whole, agent.brains.values()))
+            agent.export()  # a policy that cannot be exported fails now, before --force has removed anything
+            interrupts = stack.enter_context(Interrupts())
+            if not saved:
+                folder.start_afresh()
+            with Reporter(folder, whole.run, quiet, saved.state if saved else None) as reporter:
+                session = Session(players, agent, folder, reporter, interrupts, saved)
+                trainer = ImitationTrainer(session, demonstrations) if demonstrations else Trainer(session)
+                if players:
+                    players.pool.on_fault = trainer.save
+                reason = trainer.run(step)
+                state = {"steps": agent.steps, "reporter": {"seconds": reporter.seconds}}
+            _sign_off(agent, players, folder, interrupts)
+    return _describe_run(folder, agent.squads, state, reason)
+
+
+@contextlib.contextmanager
+def _torch_set_for(config: Config, specs: Iterable[BrainSpec]) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(choose_threads(config, specs))
+    torch.set_flush_denormal(True)  # the optimiser's moments for idle units decay into these, which are slow
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(before)
+
+
+def _sign_off(agent: Agent, env: Env | None, folder: RunFolder, interrupts: Interrupts) -> None:
+    config = agent.config
+    for name in agent.unseen_behaviors():
+        log.warning(f"brains.{name} was never used: no agent had that behaviour name.")
+    if any(spec.runtime == "legacy" for spec in agent.brains.values()):
+        log.info(LEGACY_NOTE)
+    draws_itself = config.env.path in SCENES or is_foreign(config.env)
+    if env and (draws_itself if config.gif.final is None else config.gif.final):
         try:
-            trainer.record_best()
+            with interrupts.allowed():
+                film_run(env, agent.policy(env, best=True), config, folder.path / "episode.gif")
         except KeyboardInterrupt:
             log.info("No episode.gif was recorded; `unity-rl record` makes one.")
-        except BadInputError as error:
+        except UnityRLError as error:
             log.warning(f"No episode.gif was recorded: {error}")
-    scores = {brain: score for best in trainer.best.values() for brain, score in best.brains.items()}
-    return Run(folder.path, agent.steps, seconds, reason, [p for own in folder.models().values() for p in own], scores)
+
+
+def _describe_run(folder: RunFolder, squads: Sequence[Squad], state: Mapping[str, Any], reason: str) -> Run:
+    bests = [squad.best for squad in squads if squad.best]
+    return Run(
+        path=folder.path,
+        steps=state["steps"],
+        seconds=state["reporter"]["seconds"],
+        stopped_because=reason,
+        models=[path for own in folder.models().values() for path in own],
+        scores={brain: score for best in bests for brain, score in best.brains.items()},
+        held_out={name: value for best in bests for name, value in best.figures.items()},
+    )

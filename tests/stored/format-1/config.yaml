@@ -1,0 +1,96 @@
+env:
+  path: signal
+  args: []
+  num_envs: 1
+  num_areas: 2
+  base_port: null
+  timeout_wait: 60.0
+  max_restarts: 10
+  no_graphics: false
+  time_scale: 20.0
+  realtime: false
+  width: 84
+  height: 84
+  quality_level: 5
+  target_frame_rate: -1
+  capture_frame_rate: 60
+  train_mode: true
+  parameters: {}
+  record_only: []
+  float_image_order: hwc
+  bad_numbers: stop
+  blank_cameras: stop
+  in_process: true
+  pixels: null
+  frame_stack: 1
+run:
+  id: format-1
+  results_dir: stored
+  seed: 1
+  steps: 200
+  episodes: null
+  target_return: null
+  device: auto
+  threads: null
+  checkpoint_seconds: 120.0
+  live: false
+agent:
+  algo: maddpg
+  gamma: 0.99
+  gamma_start: 0.9
+  normalize: true
+  normalize_rewards: true
+  layer_norm: true
+  activation: relu
+  weight_decay: 0.0
+  max_grad_norm: null
+  lr_schedule: constant
+  random_shift: 0
+  init_actors: null
+  batch_size: 8
+  replay_size: 400
+  replay: shared
+  warmup_steps: 10
+  update_every: 20.0
+  updates_per_round: 1
+  n_step: 5
+  tau: 0.02
+  actor_layers:
+  - 4
+  critic_layers:
+  - 4
+  actor_lr: 0.001
+  critic_lr: 0.001
+  init_critics: null
+  noise: ou
+  noise_scale: 0.2
+  noise_final: 0.05
+  noise_decay: 0.5
+  ou_theta: 0.15
+  gumbel_temperature: 1.0
+  action_penalty: 0.001
+  logit_penalty: 0.02
+  twin_critics: false
+  policy_delay: 1
+  target_noise: 0.0
+  target_noise_clip: 0.5
+  actors: shared
+  critics: shared
+  critic_input: central
+  other_actions: replay
+brains: {}
+teams:
+  arenas: 1
+  max_size: null
+  join: []
+eval:
+  episodes: 2
+  every: 100
+  max_steps: null
+gif:
+  final: false
+  every_evaluation: false
+  brain: null
+  sensor: null
+  max_frames: 500
+  fps: 20.0

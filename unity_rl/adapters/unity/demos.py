@@ -1,0 +1,200 @@
+"""Reads and writes Unity's .demo files: length-prefixed protobuf messages, with each action stored one record late."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from mlagents_envs.communicator_objects.agent_info_action_pair_pb2 import AgentInfoActionPairProto
+from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
+from mlagents_envs.communicator_objects.demonstration_meta_pb2 import DemonstrationMetaProto
+from mlagents_envs.communicator_objects.unity_rl_output_pb2 import UnityRLOutputProto
+
+from unity_rl.adapters.guard import find_bad_numbers
+from unity_rl.adapters.unity import modern
+from unity_rl.config.loading import PathLike, user_path
+from unity_rl.config.settings import EnvSettings
+from unity_rl.errors import BadInputError, PlayerError
+from unity_rl.files import write_atomically
+from unity_rl.scenes import modern_wire
+from unity_rl.scenes.options import PlayerOptions
+from unity_rl.spec import Actions, BrainSpec, Records
+
+MAX_FILE_BYTES = 2**30
+HEADER_BYTES = 33
+
+
+@dataclasses.dataclass(frozen=True)
+class DemoEpisode:
+    """One agent's records. Action t answers record t, so there is one action fewer than there are records."""
+
+    file: "DemoFile"
+    start: int
+    actions: Actions
+    finished: bool
+
+    def __len__(self) -> int:
+        return len(self.actions.discrete)
+
+    def records(self, start: int = 0, stop: int | None = None) -> Records:
+        """Decoded on demand, as images are far larger decoded than stored."""
+        return self.file.decode(
+            self.start + start, self.start + (len(self) + 1 if stop is None else min(stop, len(self) + 1))
+        )
+
+    @property
+    def total(self) -> float:
+        return float(self.file.rewards[self.start + 1 : self.start + len(self) + 1].sum())
+
+    def cut(self, at: int) -> tuple["DemoEpisode", "DemoEpisode"]:
+        first = DemoEpisode(self.file, self.start, self.actions.take(slice(at)), False)
+        return first, DemoEpisode(self.file, self.start + at, self.actions.take(slice(at, None)), self.finished)
+
+
+class DemoFile:
+    def __init__(self, path: Path, settings: EnvSettings) -> None:
+        self.path, self._settings = path, settings
+        try:
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise BadInputError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB. Record several shorter files.")
+            data = path.read_bytes()
+        except OSError as error:
+            raise BadInputError(f"Cannot read the demonstration {path}: {error.strerror}. Check the path.") from None
+        self.metadata, end = self._message(DemonstrationMetaProto, data, 0, "its header")
+        if end > HEADER_BYTES or self.metadata.api_version not in (0, 1):
+            raise self._broken("its header at byte 0", "is not one that Unity writes")
+        if self.metadata.number_steps < 1:
+            raise self._broken("its header at byte 0", "states no steps, as when the recording was never closed")
+        behavior, end = self._message(BrainParametersProto, data, HEADER_BYTES, "its behaviour")
+        self._pairs = []
+        for index in range(self.metadata.number_steps):  # a copy of the header usually follows, with no length
+            pair, end = self._message(
+                AgentInfoActionPairProto, data, end, f"record {index} of {self.metadata.number_steps}"
+            )
+            self._pairs.append(pair)
+        try:
+            spec = modern.describe_brain(behavior, self._pairs[0].agent_info, (), settings)
+        except PlayerError as error:
+            raise self._broken("record 0", f"is unusable: {error}") from None
+        # Nothing else in the file tells which runtime recorded it.
+        older = any(tuple(o.dimension_properties) == (2, 2, 1) for o in self._pairs[0].agent_info.observations)
+        self.spec = dataclasses.replace(spec, name=spec.name or path.stem, runtime="barracuda" if older else "sentis")
+        self.rewards = np.array([pair.agent_info.reward + pair.agent_info.group_reward for pair in self._pairs])
+        self.episodes = list(self._split())
+
+    @property
+    def mean_return(self) -> float:
+        """As Unity states it: closing the file counts as one more ending."""
+        return float(self.rewards.sum() / (1 + sum(pair.agent_info.done for pair in self._pairs)))
+
+    def _broken(self, place: str, problem: str) -> BadInputError:
+        return BadInputError(
+            f"{self.path} is not a whole Unity demonstration: {place} {problem}. Record or copy it again."
+        )
+
+    def _message(self, kind: Any, data: bytes, offset: int, name: str) -> tuple[Any, int]:
+        size, start = 0, offset
+        for position, byte in enumerate(data[offset : offset + 5]):
+            size, start = size | (byte & 0x7F) << 7 * position, start + 1
+            if byte < 0x80:
+                break
+        if start == offset or start + size > len(data):
+            raise self._broken(f"{name} at byte {offset}", "runs past the end of the file")
+        try:
+            return kind.FromString(data[start : start + size]), start + size
+        except DecodeError:
+            raise self._broken(f"{name} at byte {offset}", "cannot be read") from None
+
+    def decode(self, start: int, stop: int) -> Records:
+        try:
+            records = modern.decode_records(
+                [p.agent_info for p in self._pairs[start:stop]], self.spec, self._settings, False
+            )
+        except PlayerError as error:
+            raise self._broken(f"one of the records {start} to {stop - 1}", f"is unusable: {error}") from None
+        numbered = dataclasses.replace(records, ids=np.arange(start, stop))
+        for index, problem in find_bad_numbers(self.spec, numbered).items():
+            raise self._broken(f"record {index}", f"holds a bad number: {problem.split(', ', 2)[-1]}")
+        return records
+
+    def _action(self, index: int) -> list[float]:
+        stored = self._pairs[index].action_info
+        return [*stored.continuous_actions, *stored.discrete_actions] or list(stored.vector_actions_deprecated)
+
+    def _split(self) -> Iterator[DemoEpisode]:
+        # Some of Unity's own files hold each action beside its observation. Their last record has none.
+        lag, start = int(bool(self._action(-1))), 0
+        for index, pair in enumerate(self._pairs):
+            if pair.agent_info.done or index == len(self._pairs) - 1:
+                if index > start:
+                    yield DemoEpisode(self, start, self._actions(range(start + lag, index + lag)), pair.agent_info.done)
+                start = index + 1
+
+    def _actions(self, indices: range) -> Actions:
+        spec, rows = self.spec.actions, [self._action(index) for index in indices]
+        for index, row in zip(indices, rows, strict=True):
+            fits = len(row) == spec.continuous + len(spec.branches) and np.isfinite(row).all()
+            if not fits or not all(
+                0 <= c < size for c, size in zip(row[spec.continuous :], spec.branches, strict=True)
+            ):
+                raise self._broken(f"record {index}", f"holds the action {row[:20]}, which does not fit {spec}")
+        return modern_wire.actions_from_floats(rows, spec)
+
+
+def read_demos(place: PathLike, settings: EnvSettings | None = None) -> list[DemoFile]:
+    """One file, or all in a folder. They must fit one another."""
+    path = user_path(place)
+    paths = (
+        sorted(p for p in path.iterdir() if p.suffix.lower() == ".demo" and p.name[0] != ".")
+        if path.is_dir()
+        else [path]
+    )
+    if not paths:
+        raise BadInputError(
+            f"{path} holds no .demo file. Give the Demonstration Recorder's folder, or one of its files."
+        )
+    first, *others = files = [DemoFile(path, settings or EnvSettings()) for path in paths]
+    for other in others:
+        if not first.spec.fits(other.spec):
+            raise BadInputError(
+                f"{first.path} has {first.spec}, but {other.path} has {other.spec}. "
+                "Keep each behaviour's files in a folder of their own."
+            )
+    return files
+
+
+def _delimited(message: Any) -> bytes:
+    body, prefix = message.SerializeToString(), bytearray()
+    size = len(body)
+    while size >= 0x80:
+        prefix.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*prefix, size]) + bytes(body)
+
+
+def encode_record(spec: BrainSpec, record: Records, done: bool, previous: Actions) -> bytes:
+    """One agent's record, with the action that led to it."""
+    infos = UnityRLOutputProto.ListAgentInfoProto().value
+    package = "3.0.0" if spec.runtime == "sentis" else "2.0.1"
+    modern_wire.add_records(infos, spec, record, done, PlayerOptions(scene="", package_version=package))
+    pair = AgentInfoActionPairProto(agent_info=infos[0])
+    pair.action_info.continuous_actions.extend(previous.continuous[0].tolist())
+    pair.action_info.discrete_actions.extend(previous.discrete[0].tolist())
+    return _delimited(pair)
+
+
+def write_demo(path: Path, spec: BrainSpec, episodes: Sequence[Sequence[bytes]], total_reward: float) -> None:
+    """`episodes` hold what `encode_record` gave. The header counts as Unity does: closing is one more ending."""
+    metadata = DemonstrationMetaProto(
+        api_version=1,
+        demonstration_name=path.stem.encode()[:10].decode(errors="ignore"),  # the header has a fixed size
+        number_steps=sum(map(len, episodes)),
+        number_episodes=len(episodes) + 1,
+        mean_reward=total_reward / (len(episodes) + 1),
+    )
+    behavior = BrainParametersProto()
+    modern_wire.describe_brain(behavior, spec)
+    header = _delimited(metadata).ljust(HEADER_BYTES, b"\0")
+    write_atomically(path, b"".join([header, _delimited(behavior), *(record for own in episodes for record in own)]))

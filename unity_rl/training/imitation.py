@@ -1,0 +1,170 @@
+"""Training from demonstrations alone. A step of such a run is one update."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.unity.demos import DemoEpisode, read_demos
+from unity_rl.agents.inverse_q import InverseQ
+from unity_rl.config import brains as routing
+from unity_rl.config.algorithms import InverseQSettings
+from unity_rl.config.settings import Config
+from unity_rl.errors import BadInputError
+from unity_rl.files import safe_name
+from unity_rl.spec import Actions, Array, BrainStep, Records, Step, policy_inputs
+from unity_rl.training.agent import Agent
+from unity_rl.training.resuming import Resumption
+from unity_rl.training.trainer import Session, Trainer
+
+log = logging.getLogger(__name__)
+Constraints = Callable[[Sequence[Array]], Array]  # from each sensor's observations to the permitted choices
+CHUNK = 256
+JUDGINGS = 20
+
+
+def imitates(config: Config) -> bool:
+    return config.agent.get("algo") == "inverse-q"
+
+
+class Demonstrations:
+    """The episodes of one behaviour, divided into those to learn from and those to judge by."""
+
+    def __init__(self, config: Config, constraints: Constraints | None) -> None:
+        settings = routing.settings_for(config, "", "inverse-q")
+        assert isinstance(settings, InverseQSettings)
+        if settings.demos is None:
+            raise BadInputError("inverse-q learns from demonstrations. Name a .demo file or a folder with --demos.")
+        files = read_demos(settings.demos, config.env)
+        self.spec, self._constraints = files[0].spec, constraints
+        episodes = [episode for file in files for episode in file.episodes]
+        if sum(map(len, episodes)) < 2:
+            raise BadInputError(f"{settings.demos} holds fewer than two decisions. Record a longer demonstration.")
+        if len(episodes) == 1:  # its end is held out
+            episodes = list(
+                episodes[0].cut(min(max(round(len(episodes[0]) * (1 - settings.held_out)), 1), len(episodes[0]) - 1))
+            )
+        else:
+            episodes = [episodes[index] for index in np.random.default_rng(config.run.seed).permutation(len(episodes))]
+        held = min(max(round(len(episodes) * settings.held_out), 1), len(episodes) - 1)
+        self.training, self.held_out = episodes[:-held], episodes[-held:]
+
+    def make_agent(self, config: Config, env: Env | None, resumption: Resumption | None) -> Agent:
+        """With a scene, the policy takes the name and the runtime of the brain that the demonstrations fit."""
+        if env:
+            fitting = [spec for spec in env.brains.values() if spec.fits(self.spec)]
+            if not fitting:
+                offered = "; ".join(f"{spec.name} has {spec}" for spec in env.brains.values())
+                raise BadInputError(f"The demonstrations have {self.spec}, but {offered}. Record them in this scene.")
+            self.spec = max(fitting, key=lambda spec: spec.behavior == self.spec.behavior)
+        first = Step({self.spec.name: BrainStep(Records.empty(self.spec), self.training[0].records(0, 1))})
+        rows = sum(len(episode) + 1 for episode in self.training)
+        return Agent({self.spec.name: self.spec}, config, [first], resumption, rows)
+
+    def steps(self) -> Iterator[tuple[Step, dict[str, Actions]]]:
+        """The training episodes as a player would have sent them, side by side, with the expert's answers."""
+        for first in range(0, len(self.training), CHUNK):
+            episodes = self.training[first : first + CHUNK]
+            for time in range(max(map(len, episodes)) + 1):
+                playing = [(agent, episode) for agent, episode in enumerate(episodes) if time <= len(episode)]
+                records = Records.join([episode.records(time, time + 1) for _, episode in playing])
+                idle = Actions.zeros(self.spec.actions, 1)
+                actions = Actions.join(
+                    [e.actions.take(slice(time, time + 1)) if time < len(e) else idle for _, e in playing]
+                )
+                last = np.array([time == len(episode) for _, episode in playing])
+                ending = last & [episode.finished for _, episode in playing]
+                records = dataclasses.replace(records, ids=np.array([agent for agent, _ in playing]))
+                permitted = self._permitted(records)
+                records = dataclasses.replace(records, allowed=records.allowed | (self.taken(actions) & ~last[:, None]))
+                # A time limit is replayed as one more decision, which keeps what is permitted there.
+                ending &= ~records.truncated
+                step = Step(
+                    {self.spec.name: BrainStep(records.take(ending), records.take(~ending))}, restarted=[0] * (not time)
+                )
+                yield step, {self.spec.name: dataclasses.replace(actions, notes={"permitted": permitted}).take(~ending)}
+
+    def taken(self, actions: Actions) -> Array:
+        """A recorded action counts as possible for the expert even where the recorded mask forbids it."""
+        return np.hstack(
+            [actions.discrete[:, [b]] == np.arange(size) for b, size in enumerate(self.spec.actions.branches)]
+        )
+
+    def _permitted(self, records: Records) -> Array:
+        permitted = records.allowed
+        if self._constraints:
+            given = np.asarray(self._constraints(records.observations), bool)
+            if given.shape != permitted.shape:
+                raise BadInputError(
+                    f"`constraints` should return an array shaped {permitted.shape}, not {given.shape}."
+                )
+            permitted = permitted & given
+        if not all(permitted[:, span].any(1).all() for span in self.spec.actions.branch_slices):
+            raise BadInputError("`constraints` forbids every choice of a branch in some state. Leave one permitted.")
+        return permitted
+
+
+def _chunks(episodes: Sequence[DemoEpisode]) -> Iterator[tuple[Records, Actions]]:
+    parts = [
+        (episode, start, min(start + CHUNK, len(episode)))
+        for episode in episodes
+        for start in range(0, len(episode), CHUNK)
+    ]
+    for episode, start, stop in parts:
+        yield episode.records(start, stop), episode.actions.take(slice(start, stop))
+
+
+class ImitationTrainer(Trainer):
+    """The best policy is the one that scores best in the scene or, without one, is nearest the held-out expert."""
+
+    def __init__(self, session: Session, demonstrations: Demonstrations) -> None:
+        super().__init__(session)
+        self._demonstrations = demonstrations
+        self._squad = self.agent.squads[0]
+        assert isinstance(self._squad.learner, InverseQ)
+        self._learner = self._squad.learner
+        parts = list(_chunks(demonstrations.held_out))
+        records, self._actions = Records.join([part[0] for part in parts]), Actions.join([part[1] for part in parts])
+        self._held_out = dataclasses.replace(records, allowed=records.allowed | demonstrations.taken(self._actions))
+        seen = np.concatenate([episode.actions.discrete for episode in demonstrations.training])
+        choices, counts = np.unique(seen, axis=0, return_counts=True)
+        self._commonest = float((self._actions.discrete == choices[counts.argmax()]).all(1).mean())
+
+    def _train(self, _: Step | None) -> str:
+        agent, learner, behavior = self.agent, self._learner, self._demonstrations.spec.behavior
+        if not learner.streams.written.any():
+            for step, actions in self._demonstrations.steps():  # not to be interrupted: a resumed run loads nothing
+                self._squad.observe(step, actions)
+        log.info(f"Learning from {learner.streams.transitions:,} decisions; {len(self._held_out):,} are held out.")
+        every = self.config.eval.every or math.ceil(self._length / (5 if self.env else JUDGINGS))
+        while agent.steps < self._length:
+            with self._interrupts.allowed():
+                agent.steps += 1
+            self.reporter.note_step(Step({}), agent.steps, agent.update())
+            if agent.steps % every == 0 or agent.steps == self._length:
+                figures = self._judge() | {"commonest_action_agreement": self._commonest}
+                scalars = {f"Held Out/{name}": value for name, value in figures.items()}
+                self.reporter.board.scalars(safe_name(behavior), agent.steps, scalars)
+                self._evaluated_at = agent.steps
+                if self.env is None:
+                    self._squad.offer(-figures["kl"], {}, figures)
+                elif self._reaches_target(self._evaluate(figures)):
+                    return "target reached"
+            self._save_if_due()
+        return "steps done"
+
+    def _judge(self) -> dict[str, float]:
+        """The expert's action is all that is known of its distribution, so KL is minus that action's log probability."""
+        spec, head = self._demonstrations.spec, self._learner.head
+        chunks = [self._held_out.take(slice(start, start + CHUNK)) for start in range(0, len(self._held_out), CHUNK)]
+        predictions = [self._learner.predict(policy_inputs(spec, chunk)) for chunk in chunks]
+        expert, figures = torch.from_numpy(self._actions.discrete), {}
+        for prefix, parts in (("", [p.policy for p in predictions]), ("cloning_", [p.cloning for p in predictions])):
+            log_probabilities = torch.cat(parts)
+            figures[f"{prefix}agreement"] = float((head.best(log_probabilities) == expert).all(1).float().mean())
+            figures[f"{prefix}kl"] = float(-(log_probabilities * head.one_hot(expert)).sum(1).mean())
+        return figures

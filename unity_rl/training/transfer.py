@@ -1,0 +1,60 @@
+"""Starts a squad's actors or critics from another run's."""
+
+from torch import nn
+
+from unity_rl.errors import BadInputError, suggest
+from unity_rl.training import checkpoints
+from unity_rl.training.folder import RunFolder
+from unity_rl.training.squad import Squad
+
+
+def start_from_other_runs(squad: Squad) -> None:
+    """Apply `init_actors` and `init_critics`. Critics bring the encoders and the reward scale that they learnt with."""
+    learner = squad.learner
+    if run := getattr(learner.settings, "init_critics", None):
+        source, _ = _find_role(run, squad.team.roles[0].name, best=False)
+        if not hasattr(source.learner, "critic") or source.team.slots != squad.team.slots:
+            raise BadInputError(f"agent.init_critics: {run} has no critic for this team. Name a run of the same kind.")
+        for name in ("critic", "reward_scale", "value_scale"):
+            if hasattr(learner, name) and hasattr(source.learner, name):
+                _copy(
+                    getattr(source.learner, name), getattr(learner, name), f"agent.init_critics: the critics of {run}"
+                )
+        for theirs, ours in zip(source.learner.actors, learner.actors, strict=True):
+            _copy(theirs.encoder, ours.encoder, f"agent.init_critics: the sensors of {run}")
+    if run := learner.settings.init_actors:
+        for role, actor in zip(squad.team.roles, learner.actors, strict=True):
+            source, position = _find_role(run, role.name, best=True)
+            theirs = source.learner.actors[position]
+            if differing := [
+                k
+                for k in ("activation", "layer_norm", "normalize")
+                if getattr(source.learner.settings, k) != getattr(learner.settings, k)
+            ]:
+                raise BadInputError(f"agent.init_actors: {run} differs in {differing[0]}. Use that run's value.")
+            _copy(theirs, actor, f"agent.init_actors: the actors of {run}")
+    learner.follow_targets(1.0)
+
+
+def _find_role(run: str, name: str, best: bool) -> tuple[Squad, int]:
+    squads = checkpoints.newest(RunFolder.find(run)).for_playing()
+    for squad in squads:
+        if best and squad.best:
+            squad.learner.policies.load_state_dict(squad.best.actors)
+    roles = {role.name: (squad, position) for squad in squads for position, role in enumerate(squad.team.roles)}
+    if name not in roles and len(roles) > 1:
+        raise BadInputError(f"The run {run} has no policy '{name}' to start from. {suggest(name, roles)}")
+    return roles.get(name) or next(iter(roles.values()))
+
+
+def _copy(source: nn.Module, target: nn.Module, what: str) -> None:
+    """One shared network may start each of a stack."""
+    given, wanted = source.state_dict(), target.state_dict()
+    for name in sorted(given.keys() | wanted.keys()):
+        shapes = [list(weights[name].shape) if name in weights else None for weights in (given, wanted)]
+        if None in shapes or shapes[0] not in (shapes[1], (shapes[1] or [])[1:]):
+            raise BadInputError(
+                f"{what} do not fit: {name} is {shapes[0] or 'absent'} there and {shapes[1] or 'absent'} here. "
+                "Use the same scene, algorithm and layers as that run."
+            )
+    target.load_state_dict({name: given[name].expand_as(tensor) for name, tensor in wanted.items()})
