@@ -17,7 +17,9 @@ from unity_rl.config.algorithms import DDPGSettings, MADDPGSettings
 from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.networks.critic import Critic
 from unity_rl.networks.heads import Head, gumbel_like
-from unity_rl.spec import Actions, ActionSpec
+from unity_rl.spec import Actions
+
+LOGIT_MARGIN = 2.0
 
 
 class DDPG(ReplayLearner[DDPGSettings]):
@@ -36,13 +38,7 @@ class DDPG(ReplayLearner[DDPGSettings]):
         self._noises = [
             SeatNoise(spec.continuous, settings.ou_theta if settings.noise == "ou" else 1) for spec in specs
         ]
-        self._penalties = [self._penalty_weights(spec) for spec in specs]
         self._others_current = isinstance(settings, MADDPGSettings) and settings.other_actions == "current"
-
-    def _penalty_weights(self, spec: ActionSpec) -> Tensor:
-        """For each squared output, so that each kind of action adds its mean."""
-        kinds = (self.settings.action_penalty, spec.continuous), (self.settings.logit_penalty, spec.choices)
-        return torch.tensor([penalty / size for penalty, size in kinds for _ in range(size)], device=self.device)
 
     def choose(self, role: int, turn: Turn) -> Actions:
         settings, head = self.settings, self.actors[role].head
@@ -78,7 +74,7 @@ class DDPG(ReplayLearner[DDPGSettings]):
             own_view = self._view(features, self._relaxed_actions(outputs, now), now)
             others_view = own_view if self._others_current else replay_view
             value = self.critic.first(self.view.with_own(own_view, others_view.detach())).squeeze(-1)
-            penalty = torch.cat([own.square() @ weights for own, weights in zip(outputs, self._penalties, strict=True)])
+            penalty = torch.cat([self._saturation(a.head, own) for a, own in zip(self.actors, outputs, strict=True)])
             actor_loss = losses.weighted_mean(penalty - value, now.acted)
             self.actor_optimiser.descend(actor_loss, self.progress)
             for follower in (self.target_critic, *self._target_actors):
@@ -87,6 +83,14 @@ class DDPG(ReplayLearner[DDPGSettings]):
             metrics["Policy/Extrinsic Value Estimate"] = target.mean() * self.reward_scale.unit
             metrics["Policy/Learning Rate"] = self.actor_optimiser.rate(self.progress)
         return metrics
+
+    def _saturation(self, head: Head, outputs: Tensor) -> Tensor:
+        """Logits are free within a margin, so that even a faint preference can grow."""
+        penalty = self.settings.action_penalty * head.mean(outputs).square().sum(-1) / max(head.actions.continuous, 1)
+        if head.spans:
+            excess = (outputs[..., head.first_choice :].abs() - LOGIT_MARGIN).relu()
+            penalty = penalty + self.settings.logit_penalty * excess.square().mean(-1)
+        return penalty
 
     def _view(self, features: Sequence[Tensor], actions: Sequence[Tensor], moment: Moment) -> Tensor:
         return self.view.forward([torch.cat(pair, -1) for pair in zip(features, actions, strict=True)], moment.present)

@@ -24,6 +24,7 @@ from unity_rl.spec import Actions, Array
 SettingsT = TypeVar("SettingsT", bound=AgentSettings)
 ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)
 Metrics = dict[str, Tensor | float]  # by TensorBoard tag; tensors are read only when they are reported
+LONGEST_AUTOMATIC_N_STEP = 5
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,15 @@ class Turn(NamedTuple):
 class Learner(nn.Module, ABC, Generic[SettingsT]):
     """Its `state_dict` is everything that it has learnt; `streams` is what it has seen."""
 
+    counted: tuple[str, ...] = ("steps", "updates", "progress", "longest_episode")  # saved with the networks
+
     def __init__(self, team: Team, settings: SettingsT, context: Context) -> None:
         super().__init__()
         self.team, self.settings, self.context = team, settings, context
         self.sharing = settings if isinstance(settings, SharingSettings) else SharingSettings()
         self.rng = np.random.default_rng(context.seed)
         self.device = torch.device(context.device)
-        self.steps = self.updates = 0
+        self.steps = self.updates = self.longest_episode = 0
         self.progress = 0.0  # the share of the run that is done
         self.reward_scale = RewardScale()
         self.actors: list[Actor] = []
@@ -99,11 +102,16 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
 
     @property
     def gamma(self) -> float:
-        """A short horizon first, as values are far less noisy there (Schwarzer et al. 2023). It grows geometrically."""
+        """Values are far less noisy over a short horizon, so it starts short (as in Schwarzer et al. 2023).
+
+        It grows geometrically over the first half of the run, and only as far as the episodes call for.
+        """
         final, start = self.settings.gamma, self.settings.gamma_start
-        if start is None or start == final or self.progress >= 0.5:
+        if start is None or start == final:
             return final
-        return float(1 - (1 - start) ** (1 - 2 * self.progress) * max(1 - final, 1e-4) ** (2 * self.progress))
+        grown = min(2 * self.progress, 1)
+        scheduled = 1 - max(1 - start, 1e-4) ** (1 - grown) * max(1 - final, 1e-4) ** grown
+        return float(min(scheduled, max(start, 1 - 2 / max(self.longest_episode, 1))))
 
     def encode(self, moment: Moment) -> list[Tensor]:
         return [actor.encoder.forward(role, True) for actor, role in zip(self.actors, moment.roles, strict=True)]
@@ -127,12 +135,12 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
 
     def counters(self) -> dict[str, Any]:
         """The state that is no tensor."""
-        rng = self.rng.bit_generator.state
-        return {"steps": self.steps, "updates": self.updates, "progress": self.progress, "rng": rng}
+        return {name: getattr(self, name) for name in self.counted} | {"rng": self.rng.bit_generator.state}
 
     def load_counters(self, counters: Mapping[str, Any]) -> None:
-        self.steps, self.updates, self.progress = counters["steps"], counters["updates"], counters["progress"]
         self.rng.bit_generator.state = counters["rng"]
+        for name in self.counted:
+            setattr(self, name, counters[name])
 
     def check_fits_memory(self, rows: int, columns: Mapping[str, Column], key: str, value: int) -> None:
         needed, free = rows * row_bytes(columns), self.context.free_memory
@@ -146,7 +154,9 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
 class ReplayLearner(Learner[ReplaySettingsT]):
     """Off-policy learning: a random warm-up, then updates in a fixed ratio to decisions."""
 
-    _answered = 0.0  # decisions that have had their updates, so that the ratio may change when a run resumes
+    answered = 0.0  # decisions that have had their updates, so that the ratio may change when a run resumes
+    reward_gap = 1
+    counted = (*Learner.counted, "answered", "reward_gap")
 
     @abstractmethod
     def choose(self, role: int, turn: Turn) -> Actions:
@@ -178,23 +188,23 @@ class ReplayLearner(Learner[ReplaySettingsT]):
     def sample(self) -> Transitions:
         settings = self.settings
         mix = settings.replay == "shared" and self.sharing.critic_input == "local"
-        batch = self.batcher.sample(settings.batch_size, settings.n_step, self.gamma, self.rng, mix)
+        if settings.n_step is None and self.updates % 100 == 1:
+            self.reward_gap = self._measure_reward_gap()
+        batch = self.batcher.sample(settings.batch_size, settings.n_step or self.reward_gap, self.gamma, self.rng, mix)
         batch.reward.div_(self.reward_scale.unit)
         return batch
+
+    def _measure_reward_gap(self) -> int:
+        """The steps between unusual rewards. Summing over fewer learns slowly, and over more adds only noise."""
+        rewards = self.streams.columns["reward"][self.streams.next[self.streams.draw(512, self.rng)]]
+        return round(1 / max(float(np.mean(rewards != np.median(rewards))), 1 / LONGEST_AUTOMATIC_N_STEP))
 
     def learn(self) -> list[Metrics]:
         settings, metrics = self.settings, []
         learning_steps = max(self.steps - (settings.warmup_steps or 0), 0)
-        due = int((learning_steps - self._answered) / (settings.update_every or 1))
+        due = int((learning_steps - self.answered) / (settings.update_every or 1))
         for _ in range(due * settings.updates_per_round if self.streams.transitions else 0):
             self.updates += 1
             metrics.append(self.update(self.sample()))
-        self._answered += due * (settings.update_every or 1) if metrics else 0
+        self.answered += due * (settings.update_every or 1) if metrics else 0
         return metrics
-
-    def counters(self) -> dict[str, Any]:
-        return super().counters() | {"answered": self._answered}
-
-    def load_counters(self, counters: Mapping[str, Any]) -> None:
-        super().load_counters(counters)
-        self._answered = counters["answered"]

@@ -163,7 +163,7 @@ def record(
 def export(
     run: str,
     out: Annotated[str | None, Option(metavar="FOLDER", help="Default: the run's folder, or format-2/ in it.")] = None,
-    model_format: Annotated[int, Option("--format", help="3, or 2 for ML-Agents 1.x and earlier.")] = 3,
+    model_format: Annotated[int, Option("--format", help="3, or 2 for ML-Agents 1.x.")] = 3,
     final: Final = False,
 ) -> None:
     """Write a run's ONNX files again, from its checkpoint."""

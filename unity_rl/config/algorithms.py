@@ -26,8 +26,8 @@ class AgentSettings(Section):
     gamma: float = setting(0.99, "The discount for each decision.", ge=0, le=1)
     gamma_start: float | None = setting(
         None,
-        "The discount at the start, from which the horizon grows to gamma's over the first half of the run. "
-        "Default: 0.9, or gamma itself if that is given.",
+        "The discount at the start. Over the first half of the run the horizon grows to gamma's, or to half the "
+        "longest episode if that is less. Default: 0.9; or gamma, if that is given or the networks come from another run.",
         ge=0,
         le=1,
     )
@@ -37,7 +37,7 @@ class AgentSettings(Section):
     activation: Literal["relu", "tanh", "swish"] = setting("relu", "The hidden layers' activation.")
     weight_decay: float = setting(0.0, "Decoupled weight decay.", ge=0)
     max_grad_norm: float | None = setting(None, "Clip each network's gradient to this norm.", gt=0)
-    lr_schedule: Literal["constant", "linear"] = setting("constant", "`linear` takes learning rates to 0 over the run.")
+    lr_schedule: Literal["constant", "linear"] = setting("linear", "`linear` takes learning rates to 0 over the run.")
     random_shift: Whole = setting(0, "Shift training images at random by up to this many pixels.", ge=0, le=64)
     init_actors: str | None = setting(None, "A run whose actors this one starts from.")
 
@@ -51,21 +51,22 @@ class AgentSettings(Section):
         return {*self._automatic(1, 1), "replay_size"}
 
     def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
-        return {"gamma_start": self.gamma if "gamma" in self.model_fields_set else min(self.gamma, 0.9)}
+        fixed = self.model_fields_set & {"gamma"} or self.init_actors or getattr(self, "init_critics", None)
+        return {"gamma_start": self.gamma if fixed else min(self.gamma, 0.9)}
 
 
 class ActorCriticSettings(AgentSettings):
-    actor_layers: Layers = setting((64, 64), "The widths of the actor's hidden layers.")
+    actor_layers: Layers = setting((128, 128), "The widths of the actor's hidden layers.")
     critic_layers: Layers = setting((128, 128), "The widths of the critic's hidden layers.")
-    actor_lr: float = setting(1e-3, "The actor's learning rate.", gt=0)
-    critic_lr: float = setting(1e-3, "The learning rate of the critic and the sensor encoders.", gt=0)
+    actor_lr: float = setting(2e-3, "The actor's learning rate.", gt=0)
+    critic_lr: float = setting(2e-3, "The learning rate of the critic and the sensor encoders.", gt=0)
     init_critics: str | None = setting(None, "A run whose critics this one starts from.")
 
 
 class ReplaySettings(AgentSettings):
     batch_size: Whole = setting(128, "Transitions in each update.", ge=1, le=2**20)
     replay_size: Whole | None = setting(
-        None, "Decisions that replay holds. Default: the run's steps, at most a million or half the free memory.", ge=2
+        None, "Decisions that replay holds. Default: the whole run, at most a million or half the free memory.", ge=2
     )
     replay: Sharing = setting("shared", "One replay buffer for all agents, or one for each.")
     warmup_steps: Whole | None = setting(
@@ -77,7 +78,12 @@ class ReplaySettings(AgentSettings):
         gt=0,
     )
     updates_per_round: Whole = setting(1, "Updates in each round.", ge=1)
-    n_step: Whole = setting(5, "Rewards summed before bootstrapping.", ge=1, le=1000)
+    n_step: Whole | None = setting(
+        None,
+        "Rewards summed before bootstrapping. Default: 1 where rewards vary at every step, up to 5 where sparse.",
+        ge=1,
+        le=1000,
+    )
     tau: float = setting(0.02, "How far target networks move at each of their updates.", gt=0, le=1)
 
     def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
@@ -88,18 +94,28 @@ class ReplaySettings(AgentSettings):
 
 
 class DDPGSettings(ActorCriticSettings, ReplaySettings):
-    noise: Literal["ou", "gaussian"] = setting("ou", "Exploration noise: Ornstein-Uhlenbeck, or independent Gaussian.")
-    noise_scale: float = setting(0.2, "The noise's standard deviation at the start.", ge=0)
+    noise: Literal["ou", "gaussian"] = setting(
+        "gaussian", "Exploration noise: Ornstein-Uhlenbeck, or independent Gaussian."
+    )
+    noise_scale: float = setting(0.3, "The noise's standard deviation at the start.", ge=0)
     noise_final: float | None = setting(None, "The deviation after decay. Default: a quarter of noise_scale.", ge=0)
     noise_decay: float = setting(0.5, "The share of the run over which the noise decays.", gt=0, le=1)
     ou_theta: float = setting(0.15, "How fast Ornstein-Uhlenbeck noise returns to zero.", gt=0, le=1)
     gumbel_temperature: float = setting(1.0, "The temperature of the relaxed gradient for discrete actions.", gt=0)
     action_penalty: float = setting(1e-3, "A penalty on continuous outputs before tanh, against saturation.", ge=0)
-    logit_penalty: float = setting(0.02, "A penalty on discrete scores, which keeps other choices in play.", ge=0)
+    logit_penalty: float = setting(
+        0.02, "A penalty on logits beyond 2 either way, which keeps other choices in play.", ge=0
+    )
     twin_critics: bool = setting(False, "Take the lower of two critics in targets (TD3).")
     policy_delay: Whole = setting(1, "Critic updates for each actor and target update (TD3).", ge=1)
     target_noise: float = setting(0.0, "The deviation of the noise on target actions (TD3).", ge=0)
     target_noise_clip: float = setting(0.5, "The bound on that noise.", ge=0)
+
+    @model_validator(mode="after")
+    def _theta_has_its_noise(self) -> Self:
+        if self.noise != "ou" and self.changed("ou_theta"):
+            raise ValueError("ou_theta belongs to Ornstein-Uhlenbeck noise: also set noise=ou")
+        return self
 
     def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
         return super()._automatic(steps, agents) | {"noise_final": round(self.noise_scale / 4, 6)}
@@ -142,7 +158,6 @@ class MATD3Settings(TD3Settings, MADDPGSettings):
 class DQNSettings(ReplaySettings):
     layers: Layers = setting((128, 128), "The widths of the Q-network's hidden layers.")
     lr: float = setting(1e-3, "The learning rate.", gt=0)
-    n_step: Whole = variant(ReplaySettings, "n_step", 3)
     double: bool = setting(True, "Double DQN: the online network chooses the action that the target network values.")
     target_period: Whole | None = setting(
         None, "Copy the target network after this many updates, instead of `tau`.", ge=1
@@ -159,7 +174,7 @@ class DQNSettings(ReplaySettings):
 
 
 class SACSettings(ActorCriticSettings, ReplaySettings):
-    n_step: Whole = variant(ReplaySettings, "n_step", 3)
+    actor_lr: float = variant(ActorCriticSettings, "actor_lr", 1e-3)
     temperature: float = setting(0.01, "The entropy bonus's weight at the start.", gt=0)
     temperature_lr: float = setting(1e-3, "The learning rate of its logarithm; 0 keeps it fixed.", ge=0)
     continuous_entropy: float = setting(-1.0, "The target entropy for each continuous action.", lt=0.69)
@@ -167,17 +182,17 @@ class SACSettings(ActorCriticSettings, ReplaySettings):
 
 
 class PPOSettings(ActorCriticSettings):
-    lr_schedule: Literal["constant", "linear"] = variant(AgentSettings, "lr_schedule", "linear")
+    actor_lr: float = variant(ActorCriticSettings, "actor_lr", 1e-3)
     max_grad_norm: float | None = variant(AgentSettings, "max_grad_norm", 0.5)
     rollout_size: Whole | None = setting(
-        None, "Decisions between rounds of learning. Default: a 200th of the run, from 512 to 8,192.", ge=2
+        None, "Decisions between rounds of learning. Default: a 200th of the run, from 512 to 4,096.", ge=2
     )
     batch_size: Whole | None = setting(None, "Decisions in each update. Default: an eighth of a rollout.", ge=2)
     epochs: Whole = setting(5, "Passes over each rollout.", ge=1)
-    gae_lambda: float = setting(0.9, "Generalised advantage estimation's lambda.", ge=0, le=1)
+    gae_lambda: float = setting(0.8, "Generalised advantage estimation's lambda.", ge=0, le=1)
     clip: float = setting(0.2, "How far the probability ratio may move from 1.", gt=0)
-    entropy_bonus: float = setting(3e-3, "The entropy's weight in the actor's loss.", ge=0)
-    initial_deviation: float = setting(0.5, "The standard deviation of continuous actions at the start.", gt=0)
+    entropy_bonus: float = setting(1e-3, "The entropy's weight in the actor's loss.", ge=0)
+    initial_deviation: float = setting(0.35, "The standard deviation of continuous actions at the start.", gt=0)
 
     @model_validator(mode="after")
     def _batch_fits_rollout(self) -> Self:
@@ -186,7 +201,7 @@ class PPOSettings(ActorCriticSettings):
         return self
 
     def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
-        rollout = self.rollout_size or max(min(max(steps // 200, 512), 8192), self.batch_size or 0)
+        rollout = self.rollout_size or max(min(max(steps // 200, 512), 4096), self.batch_size or 0)
         return super()._automatic(steps, agents) | {"rollout_size": rollout, "batch_size": max(rollout // 8, 2)}
 
 
@@ -198,7 +213,6 @@ class InverseQSettings(AgentSettings):
     demos: str | None = setting(None, "A .demo file, or a folder of them.")
     held_out: float = setting(0.2, "The share of episodes kept back to judge by.", gt=0, lt=1)
     gamma: float = variant(AgentSettings, "gamma", 0.9)
-    lr_schedule: Literal["constant", "linear"] = variant(AgentSettings, "lr_schedule", "linear")
     layers: Layers = setting((128, 128), "The widths of each network's hidden layers.")
     lr: float = setting(2e-3, "The learning rate.", gt=0)
     batch_size: Whole = variant(ReplaySettings, "batch_size", 128)

@@ -28,7 +28,9 @@ class EnvSettings(Section):
     max_restarts: Whole = setting(10, "How many crashed or hung players a run may replace.", ge=0)
     no_graphics: bool = setting(False, "Launch without rendering. Camera sensors then see nothing.")
     time_scale: float = setting(20.0, "Unity's time scale.", gt=0, le=1e6)
-    realtime: bool = setting(False, "Run at playing speed: time scale 1, or a legacy build's inference mode.")
+    realtime: bool = setting(
+        False, "Run at playing speed: time scale 1 in a large window, or a legacy build's inference mode."
+    )
     width: Whole = setting(84, "The player window's width.", ge=1, le=16384)
     height: Whole = setting(84, "The player window's height.", ge=1, le=16384)
     quality_level: Whole = setting(5, "Unity's quality level.", ge=0, le=1000)
@@ -73,7 +75,11 @@ class RunSettings(Section):
 
 
 class EvalSettings(Section):
-    episodes: Whole = setting(10, "Episodes for each brain, rounded up to an equal number for each agent.", ge=1)
+    episodes: Whole | None = setting(
+        None,
+        "For each brain, rounded up to an equal number for each agent. Default: 10, or up to 100 short ones.",
+        ge=1,
+    )
     every: Whole | None = setting(
         None, "Steps between evaluations. Default: up to 20 evaluations that take under a fifth of the run.", ge=1
     )

@@ -25,10 +25,11 @@ class Recorder:
         self._specs = {role.name: role.spec for role in team.roles}
         self._held = {name: column[:0].copy() for name, column in streams.columns.items()}  # each lane's next row
         self._open = np.zeros(0, np.int64)  # the serial of each lane's latest row, or -1
-        self._status, self._group, self._joined = np.zeros((3, 0, team.size), np.int64)
+        self._status, self._group, self._joined, self._ages = np.zeros((4, 0, team.size), np.int64)
         # A group's reward so far: as each member has reported it, and as each slot has been paid it.
         self._reported, self._paid = np.zeros((2, 0, team.size))
         self._arrivals = 0
+        self.longest_episode = 0  # in rows
 
     def record(self, moves: Moves, actions: Mapping[str, Actions], lane_count: int) -> None:
         self._grow(lane_count)
@@ -63,6 +64,8 @@ class Recorder:
             flags[lanes, :, PRESENT] = self._status[lanes] == _ACTIVE
             flags[:, :, VALUED] = flags[:, :, PRESENT] | (self._group != 0)
             flags[:, :, GOES_ON] = True
+            self._ages[lanes] += flags[lanes, :, VALUED]
+            self.longest_episode = max(self.longest_episode, int(self._ages.max()))
             self._write(lanes)
 
     def _write(self, lanes: Array) -> None:
@@ -122,7 +125,7 @@ class Recorder:
             self._write(lanes)
             flags[:, :, ACTED] = decided
             self._open[lanes] = -1
-        status[leaving], group[leaving] = _VACANT, 0
+        status[leaving], group[leaving], self._ages[leaving] = _VACANT, 0, 0
         self._clear(finished)
 
     def _welcome(self, role: str, seated: Seated) -> None:
@@ -138,7 +141,7 @@ class Recorder:
         self._held["flags"][*seats, ACTED] = True
 
     def _clear(self, lanes: list[int]) -> None:
-        self._open[lanes], self._status[lanes] = -1, _VACANT
+        self._open[lanes], self._status[lanes], self._ages[lanes] = -1, _VACANT, 0
         self._group[lanes] = self._paid[lanes] = self._reported[lanes] = self._held["reward"][lanes] = 0
 
     def _grow(self, lane_count: int) -> None:
@@ -152,7 +155,7 @@ class Recorder:
         self._held = {name: grown(array, name.endswith(".allowed")) for name, array in self._held.items()}
         self._open = grown(self._open, -1)
         self._status, self._group, self._joined = map(grown, (self._status, self._group, self._joined))
-        self._reported, self._paid = map(grown, (self._reported, self._paid))
+        self._reported, self._paid, self._ages = map(grown, (self._reported, self._paid, self._ages))
 
 
 def _part(seated: Seated, rows: Array) -> Seated:

@@ -26,7 +26,7 @@ def export_actor_copy(actor: Actor, spec: BrainSpec, copy: int = 0, model_format
 
 def build_model(spec: BrainSpec, network: Network, head: Head, model_format: int = 3) -> bytes:
     if model_format not in (2, 3):
-        raise BadInputError(f"There is no model format {model_format}. Choose 3, or 2 for ML-Agents 1.x and earlier.")
+        raise BadInputError(f"There is no model format {model_format}. Choose 3, or 2 for ML-Agents 1.x.")
     graph = Graph(barracuda=spec.runtime != "sentis")
     inputs, vector, others = (_sensors if model_format == 3 else _joined_sensors)(graph, spec)
     if spec.actions.branches:
@@ -108,14 +108,11 @@ def _discrete_outputs(graph: Graph, raw: str, head: Head) -> Shapes:
 
 
 def _log_probability_outputs(graph: Graph, raw: str, head: Head) -> Shapes:
-    """In format 2 Unity samples for itself, so the best choice gets all the probability."""
+    """In format 2 Unity samples for itself, so the best choice gets all the probability. Barracuda 1 has no ArgMax."""
     scores = []
-    for branch, size in zip(_masked_branches(graph, raw, head), head.actions.branches, strict=True):
-        best = graph.add("Cast", graph.add("ArgMax", branch, axis=1, keepdims=1), to=TensorProto.FLOAT)
-        distance = graph.add(
-            "Gemm", best, graph.constant(np.ones((size, 1))), graph.constant(-np.arange(size)), transB=1
-        )
-        scores.append(graph.scale(graph.add("Mul", distance, distance), -100))
+    for branch in _masked_branches(graph, raw, head):
+        behind = graph.add("Sub", branch, graph.add("ReduceMax", branch, axes=[1], keepdims=1))
+        scores.append(graph.add("Clip", graph.scale(behind, 1e5), min=-100.0, max=0.0))
     outputs: Shapes = {
         graph.add("Identity", graph.concat(scores), output="discrete_actions"): ("batch", head.actions.choices)
     }

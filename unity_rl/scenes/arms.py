@@ -21,7 +21,8 @@ def _links(angles: Array) -> Array:
 
 class Arms(Scene):
     casts = (Cast(vector_brain("Arms?team=0", 24 * ARMS, ActionSpec(ARMS * JOINTS))),)
-    default_arenas, max_ticks, steps = 10, 100, 400_000
+    default_arenas, max_ticks, steps = 10, 100, 1_000_000
+    target_return = 7.5
 
     def build(self) -> None:
         self.angles, self.speeds, self.phases, self.paces = np.zeros((4, self.arenas, ARMS, JOINTS))

@@ -18,7 +18,7 @@ GATE = (0, -1)
 
 class Herd(Scene):
     casts = (Cast(vector_brain("Herder?team=0", 8, ActionSpec(2)), count=4, group=1),)
-    default_arenas, max_ticks, steps = 8, 100, 400_000
+    default_arenas, max_ticks, steps = 8, 100, 200_000
     parameters: ClassVar = {"herders": 4.0}
 
     def build(self) -> None:

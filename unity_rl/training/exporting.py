@@ -13,11 +13,11 @@ from unity_rl.training.folder import RunFolder, write_models
 log = logging.getLogger(__name__)
 LOADED_BY = {
     3: "Format 3 is for ML-Agents 2.0 and later.",
-    2: "Format 2 is for ML-Agents 0.14 and later, and so for 1.x.",
+    2: "Format 2 is for ML-Agents 1.x, and loads in later versions too.",
 }
 LEGACY_NOTE = (
     "This run trained on a legacy build (ML-Agents 0.4 to 0.10), whose Unity package loads no ONNX file at all. "
-    "Upgrade the project: format 3 loads in ML-Agents 2.0 and later, and `export --format 2` in 0.14 and later."
+    "Upgrade the project: format 3 loads in ML-Agents 2.0 and later, and `export --format 2` in 1.0 and later."
 )
 
 

@@ -61,6 +61,10 @@ class Demonstrations:
                 offered = "; ".join(f"{spec.name} has {spec}" for spec in env.brains.values())
                 raise BadInputError(f"The demonstrations have {self.spec}, but {offered}. Record them in this scene.")
             self.spec = max(fitting, key=lambda spec: spec.behavior == self.spec.behavior)
+        elif any(sensor.kind == "buffer" for sensor in self.spec.sensors):
+            log.warning(
+                f"Buffer sensors are exported for {self.spec.runtime}, which is a guess. Pass --env to be sure."
+            )
         first = Step({self.spec.name: BrainStep(Records.empty(self.spec), self.training[0].records(0, 1))})
         rows = sum(len(episode) + 1 for episode in self.training)
         return Agent({self.spec.name: self.spec}, config, [first], resumption, rows)

@@ -65,6 +65,7 @@ class Squad:
         self._recorder.record(
             moves, {role: Actions.join(own) for role, own in by_role.items()}, self.seating.lane_count
         )
+        self.learner.longest_episode = max(self.learner.longest_episode, self._recorder.longest_episode)
         for seated in moves.terminals.values():
             self.learner.witness_rewards(seated.records.rewards + seated.records.group_rewards)
         for role, (records, *_) in moves.decisions.items():

@@ -100,18 +100,26 @@ class Trainer:
         target = self.config.run.target_return
         promising = target is not None and recent and all(fmean(total for total, _ in own) >= target for own in recent)
         agents = sum(squad.plan.lanes * squad.team.size for squad in self.agent.squads)
-        episodes = math.ceil(self.config.eval.episodes * len(self.agent.brains) / agents) * agents
-        longest = max((length for own in recent for _, length in own), default=math.inf)
-        cost = min(episodes * longest, self._evaluation_cap)
+        episodes = math.ceil(self._evaluation_episodes() * len(self.agent.brains) / agents) * agents
+        cost = min(episodes * self._episode_length(), self._evaluation_cap)
         # An evaluation resets the scene, so it must also leave training episodes the time to end.
         spare = self._evaluation_steps + cost <= steps / 4 and since >= 2 * cost and steps + cost < self._length
         return spare and (bool(promising) or since >= self._length / 20)
+
+    def _episode_length(self) -> float:
+        """The longest of late."""
+        return max((length for own in self.reporter.recent.values() for _, length in own), default=math.inf)
+
+    def _evaluation_episodes(self) -> int:
+        """The more there are, the less luck decides which policy is best. One evaluation may take 1% of the run."""
+        affordable = self._length / 100 / self._episode_length() / len(self.agent.brains)
+        return self.config.eval.episodes or int(min(max(affordable, 10), 100))
 
     def _evaluate(self, figures: Mapping[str, float] | None = None) -> Evaluation:
         assert self.env
         policy = self.agent.policy(self.env)
         with self._interrupts.allowed():
-            evaluation = run_evaluation(self.env, policy, self.config.eval.episodes, self._evaluation_cap)
+            evaluation = run_evaluation(self.env, policy, self._evaluation_episodes(), self._evaluation_cap)
         self._evaluated_at = self.agent.steps
         self._evaluation_steps += evaluation.steps
         self.reporter.note_evaluation(evaluation, self.agent.steps)

@@ -111,6 +111,8 @@ class ModernCodec(Codec):
         values = {key: getattr(self._settings, key) for key in ENGINE_KEYS}
         if self._settings.realtime:  # with a capture frame rate, game time would follow the frames and not the clock
             values |= {"time_scale": 1.0, "capture_frame_rate": 0}
+            if not self._settings.changed("width", "height"):
+                values |= {"width": 1280, "height": 720}  # large enough to watch
         engine.set_configuration_parameters(**values)
         # The user's channel may be of a kind that we use too. Ours writes first, so theirs has the last word.
         self._writers = [SideChannelManager([engine, self._parameters])]
