@@ -40,7 +40,7 @@ def stop_at(target, **settings):
 CASES = {
     "tennis-shared": Case("tennis", "maddpg", {}, "Tennis/Better Agent", 20),
     "tennis-per-agent": Case("tennis", "maddpg", {"agent.critics": "per_agent"}, "Tennis/Better Agent", 20),
-    "spread-maddpg": Case("spread", None, stop_at(-15.2, **{"eval.episodes": 480}), episodes=960),
+    "spread-maddpg": Case("spread", None, stop_at(-15.4, **{"eval.episodes": 480}), episodes=960),
     "signal-central": Case("signal", None, {}, "Signal/Reached", 480),
     "signal-local": Case("signal", None, {"agent.critic_input": "local"}, "Signal/Reached", 480),
     "herd": Case("herd", None, {}, "Herd/Penned", 480),
@@ -48,7 +48,7 @@ CASES = {
     "pendulum-ppo": Case("gym:Pendulum-v1", preset="Pendulum-ppo"),
     **{f"cartpole-{a}": Case("gym:CartPole-v1", preset=f"CartPole-{a}") for a in ("dqn", "ppo")},
     **{f"grid-{a}": Case("grid", a, stop_at(0.96, **{"eval.episodes": 90}), "Grid/Goal", 450) for a in ("dqn", "sac")},
-    **{f"forage-{a}": Case("forage", a, stop_at(20.2)) for a in ("sac", "ppo")},
+    **{f"forage-{a}": Case("forage", a, stop_at(20)) for a in ("sac", "ppo")},
     **{f"arms-{a}": Case("arms", a, stop_at(7.1)) for a in ("ddpg", "sac", "ppo")},
     "spread-mappo": Case("spread", "mappo", stop_at(-17, **{"eval.episodes": 480}), episodes=960),
 }

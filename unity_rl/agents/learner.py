@@ -24,7 +24,7 @@ from unity_rl.spec import Actions, Array
 SettingsT = TypeVar("SettingsT", bound=AgentSettings)
 ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)
 Metrics = dict[str, Tensor | float]  # by TensorBoard tag; tensors are read only when they are reported
-LONGEST_AUTOMATIC_N_STEP = 5
+LONGEST_REWARD_GAP = 5
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,13 @@ class Turn(NamedTuple):
 class Learner(nn.Module, ABC, Generic[SettingsT]):
     """Its `state_dict` is everything that it has learnt; `streams` is what it has seen."""
 
-    counted: tuple[str, ...] = ("steps", "updates", "progress", "longest_episode")  # saved with the networks
+    counted: tuple[str, ...] = (
+        "steps",
+        "updates",
+        "progress",
+        "longest_episode",
+        "reward_gap",
+    )  # saved with the networks
 
     def __init__(self, team: Team, settings: SettingsT, context: Context) -> None:
         super().__init__()
@@ -60,6 +66,7 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
         self.rng = np.random.default_rng(context.seed)
         self.device = torch.device(context.device)
         self.steps = self.updates = self.longest_episode = 0
+        self.reward_gap = 1
         self.progress = 0.0  # the share of the run that is done
         self.reward_scale = RewardScale()
         self.actors: list[Actor] = []
@@ -104,14 +111,21 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
     def gamma(self) -> float:
         """Values are far less noisy over a short horizon, so it starts short (as in Schwarzer et al. 2023).
 
-        It grows geometrically over the first half of the run, and only as far as the episodes call for.
+        It grows geometrically over the first half of the run, and only as far as the episodes call for. Sparse
+        rewards stretch it, since it must reach as many of them.
         """
         final, start = self.settings.gamma, self.settings.gamma_start
         if start is None or start == final:
             return final
         grown = min(2 * self.progress, 1)
         scheduled = 1 - max(1 - start, 1e-4) ** (1 - grown) * max(1 - final, 1e-4) ** grown
-        return float(min(scheduled, max(start, 1 - 2 / max(self.longest_episode, 1))))
+        shortened = min(scheduled, max(start, 1 - 2 / max(self.longest_episode, 1)))
+        return float(min(1 - (1 - shortened) / self.reward_gap, max(start, final)))
+
+    def measure_reward_gap(self) -> None:
+        """The steps between unusual rewards: 1 where they vary all the time, more where they are sparse or constant."""
+        rewards = self.streams.columns["reward"][self.streams.next[self.streams.draw(512, self.rng)]]
+        self.reward_gap = round(1 / max(float(np.mean(rewards != np.median(rewards))), 1 / LONGEST_REWARD_GAP))
 
     def encode(self, moment: Moment) -> list[Tensor]:
         return [actor.encoder.forward(role, True) for actor, role in zip(self.actors, moment.roles, strict=True)]
@@ -155,8 +169,7 @@ class ReplayLearner(Learner[ReplaySettingsT]):
     """Off-policy learning: a random warm-up, then updates in a fixed ratio to decisions."""
 
     answered = 0.0  # decisions that have had their updates, so that the ratio may change when a run resumes
-    reward_gap = 1
-    counted = (*Learner.counted, "answered", "reward_gap")
+    counted = (*Learner.counted, "answered")
 
     @abstractmethod
     def choose(self, role: int, turn: Turn) -> Actions:
@@ -188,16 +201,11 @@ class ReplayLearner(Learner[ReplaySettingsT]):
     def sample(self) -> Transitions:
         settings = self.settings
         mix = settings.replay == "shared" and self.sharing.critic_input == "local"
-        if settings.n_step is None and self.updates % 100 == 1:
-            self.reward_gap = self._measure_reward_gap()
+        if self.updates % 100 == 1:
+            self.measure_reward_gap()
         batch = self.batcher.sample(settings.batch_size, settings.n_step or self.reward_gap, self.gamma, self.rng, mix)
         batch.reward.div_(self.reward_scale.unit)
         return batch
-
-    def _measure_reward_gap(self) -> int:
-        """The steps between unusual rewards. Summing over fewer learns slowly, and over more adds only noise."""
-        rewards = self.streams.columns["reward"][self.streams.next[self.streams.draw(512, self.rng)]]
-        return round(1 / max(float(np.mean(rewards != np.median(rewards))), 1 / LONGEST_AUTOMATIC_N_STEP))
 
     def learn(self) -> list[Metrics]:
         settings, metrics = self.settings, []

@@ -68,6 +68,7 @@ class PPO(Learner[PPOSettings]):
     def learn(self) -> list[Metrics]:
         if self.streams.transitions < self._rollout_rows:
             return []
+        self.measure_reward_gap()
         rows, advantages, returns = self._take_rollout()
         metrics = []
         for _ in range(self.settings.epochs):

@@ -18,7 +18,7 @@ class Signal(Scene):
         Cast(vector_brain("Speaker?team=0", 3, ActionSpec(branches=(3,))), group=1),
         Cast(vector_brain("Listener?team=0", 11, ActionSpec(2)), group=1),
     )
-    default_arenas, max_ticks, steps = 16, 25, 300_000
+    default_arenas, max_ticks, steps = 16, 25, 500_000
 
     def build(self) -> None:
         self.position, self.velocity = np.zeros((2, self.arenas, 2))

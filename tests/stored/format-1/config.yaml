@@ -44,7 +44,7 @@ agent:
   activation: relu
   weight_decay: 0.0
   max_grad_norm: null
-  lr_schedule: constant
+  lr_schedule: linear
   random_shift: 0
   init_actors: null
   batch_size: 8
@@ -53,18 +53,18 @@ agent:
   warmup_steps: 10
   update_every: 20.0
   updates_per_round: 1
-  n_step: 5
+  n_step: null
   tau: 0.02
   actor_layers:
   - 4
   critic_layers:
   - 4
-  actor_lr: 0.001
-  critic_lr: 0.001
+  actor_lr: 0.002
+  critic_lr: 0.002
   init_critics: null
-  noise: ou
-  noise_scale: 0.2
-  noise_final: 0.05
+  noise: gaussian
+  noise_scale: 0.3
+  noise_final: 0.075
   noise_decay: 0.5
   ou_theta: 0.15
   gumbel_temperature: 1.0
