@@ -58,7 +58,7 @@ class AgentSettings(Section):
 class ActorCriticSettings(AgentSettings):
     actor_layers: Layers = setting((128, 128), "The widths of the actor's hidden layers.")
     critic_layers: Layers = setting((128, 128), "The widths of the critic's hidden layers.")
-    actor_lr: float = setting(2e-3, "The actor's learning rate.", gt=0)
+    actor_lr: float = setting(5e-4, "The actor's learning rate.", gt=0)
     critic_lr: float = setting(2e-3, "The learning rate of the critic and the sensor encoders.", gt=0)
     init_critics: str | None = setting(None, "A run whose critics this one starts from.")
 
@@ -94,9 +94,7 @@ class ReplaySettings(AgentSettings):
 
 
 class DDPGSettings(ActorCriticSettings, ReplaySettings):
-    noise: Literal["ou", "gaussian"] = setting(
-        "gaussian", "Exploration noise: Ornstein-Uhlenbeck, or independent Gaussian."
-    )
+    noise: Literal["ou", "gaussian"] = setting("ou", "Exploration noise: Ornstein-Uhlenbeck, or independent Gaussian.")
     noise_scale: float = setting(0.3, "The noise's standard deviation at the start.", ge=0)
     noise_final: float | None = setting(None, "The deviation after decay. Default: a quarter of noise_scale.", ge=0)
     noise_decay: float = setting(0.5, "The share of the run over which the noise decays.", gt=0, le=1)

@@ -18,7 +18,7 @@ from unity_rl.export.policy import Policy
 from unity_rl.spec import Actions, BrainSpec, Records, Step, behavior_of
 from unity_rl.training import planning
 from unity_rl.training.configuring import configure
-from unity_rl.training.hardware import choose_device, choose_threads, free_memory
+from unity_rl.training.hardware import choose_device, choose_threads, flushing_denormals, free_memory
 from unity_rl.training.resuming import Resumption
 from unity_rl.training.squad import Squad
 from unity_rl.training.transfer import start_from_other_runs
@@ -129,7 +129,9 @@ class Agent:
         latest: dict[str, Metrics] = {}
         for squad in self.squads:
             squad.learner.progress = progress
-            if metrics := {tag: value for update in squad.learner.learn() for tag, value in update.items()}:
+            with flushing_denormals():
+                updates = squad.learner.learn()
+            if metrics := {tag: value for update in updates for tag, value in update.items()}:
                 latest |= dict.fromkeys(squad.team.role_of, metrics)
         return latest
 

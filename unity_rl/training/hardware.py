@@ -1,8 +1,9 @@
 """What this machine offers a run: memory, a device and threads."""
 
+import contextlib
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import psutil
@@ -38,3 +39,13 @@ def choose_threads(config: Config, specs: Iterable[BrainSpec]) -> int:
     """Small networks gain nothing from threads, and convolutions get the cores that the players leave."""
     spare = min(max((os.cpu_count() or 1) // 2 - config.env.num_envs + 1, 1), 8)
     return config.run.threads or (spare if _read_images(specs) else 1)
+
+
+@contextlib.contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Idle units' Adam moments decay into these, which are slow. ONNX Runtime resets the flag, so set it late."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -122,11 +122,9 @@ def train(
 def _torch_set_for(config: Config, specs: Iterable[BrainSpec]) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(choose_threads(config, specs))
-    torch.set_flush_denormal(True)  # the optimiser's moments for idle units decay into these, which are slow
     try:
         yield
     finally:
-        torch.set_flush_denormal(False)
         torch.set_num_threads(before)
 
 
