@@ -111,16 +111,16 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
     def gamma(self) -> float:
         """Values are far less noisy over a short horizon, so it starts short (as in Schwarzer et al. 2023).
 
-        It grows geometrically over the first half of the run, and only as far as the episodes call for. Sparse
-        rewards stretch it, since it must reach as many of them.
+        It grows geometrically over the first half of the run. Sparse rewards stretch it, since it must reach as many of
+        them, but never beyond what the episodes call for.
         """
         final, start = self.settings.gamma, self.settings.gamma_start
         if start is None or start == final:
             return final
         grown = min(2 * self.progress, 1)
         scheduled = 1 - max(1 - start, 1e-4) ** (1 - grown) * max(1 - final, 1e-4) ** grown
-        shortened = min(scheduled, max(start, 1 - 2 / max(self.longest_episode, 1)))
-        return float(min(1 - (1 - shortened) / self.reward_gap, max(start, final)))
+        stretched, called_for = 1 - (1 - scheduled) / self.reward_gap, 1 - 2 / max(self.longest_episode, 1)
+        return float(min(stretched, max(start, called_for), max(start, final)))
 
     def measure_reward_gap(self) -> None:
         """The steps between unusual rewards: 1 where they vary all the time, more where they are sparse or constant."""

@@ -111,9 +111,9 @@ class Trainer:
         )
         return spare and (bool(promising) or since >= self._length / 20)
 
-    def _episode_length(self) -> float:
-        """The longest of late."""
-        return max((length for own in self.reporter.recent.values() for _, length in own), default=math.inf)
+    def _episode_length(self) -> int:
+        """The longest so far, those still running included."""
+        return max(1, *(squad.learner.longest_episode for squad in self.agent.squads))
 
     def _evaluation_episodes(self) -> int:
         """The more there are, the less luck decides which policy is best. One evaluation may take 1% of the run."""
