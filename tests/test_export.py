@@ -129,6 +129,8 @@ def test_constants_describe_the_actions():
 def test_sampled_outputs_have_the_policys_distribution(algo):
     spec, count = brain("vector", "hybrid"), 4000
     squad = build_squad(algo, spec)
+    with torch.no_grad():  # means far outside [-1, 1] would be clipped, noise and all
+        list(squad.learner.actors[0].body.parameters())[-2].mul_(0.3)
     records = random_records(spec, 1).take(np.zeros(count, int))
     records.allowed[:] = [True, False, True, True, True]
     got = runner(squad.export()["Sample"][0])(as_unity_feeds(spec, records))

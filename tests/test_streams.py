@@ -492,9 +492,9 @@ def test_a_hundred_thousand_camera_transitions_fit_in_two_and_a_half_gigabytes()
     brain = BrainSpec("A", (SensorSpec("camera", (3, 84, 84), pixels=True),), BRANCHES)
     columns = team_columns(Team((Role("A", (brain,)),)), {})
     sample = Streams(columns, 10)
-    assert sum(array.nbytes for array in (*sample.columns.values(), sample.next, sample.serial)) == 10 * row_bytes(
-        columns
-    )
+    assert sum(
+        array.nbytes for array in (*sample.columns.values(), sample.next, sample.previous, sample.serial)
+    ) == 10 * row_bytes(columns)
     assert 110_000 * row_bytes(columns) < 2.5e9  # with a last row for every ten transitions
 
 

@@ -59,10 +59,10 @@ agent:
   - 4
   critic_layers:
   - 4
-  actor_lr: 0.002
+  actor_lr: 0.0005
   critic_lr: 0.002
   init_critics: null
-  noise: gaussian
+  noise: ou
   noise_scale: 0.3
   noise_final: 0.075
   noise_decay: 0.5
