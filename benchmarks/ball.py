@@ -37,9 +37,7 @@ def measure(seed, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-    print(
-        "| Seed | Return over 96 new episodes | Steps | Seconds | Peak MB, with the player |\n| --: | --: | --: | --: | --: |"
-    )
+    print("| Seed | Return, 96 episodes | Steps | Seconds | Peak MB, both processes |\n| --: | --: | --: | --: | --: |")
     for seed in parser.parse_args().seeds:
         with tempfile.TemporaryDirectory() as scratch:
             measure(seed, Path(scratch))

@@ -26,8 +26,8 @@ class AgentSettings(Section):
     gamma: float = setting(0.99, "The discount for each decision.", ge=0, le=1)
     gamma_start: float | None = setting(
         None,
-        "The discount at the start. Over the first half of the run the horizon grows to gamma's, or to half the "
-        "longest episode if that is less. Default: 0.9; or gamma, if that is given or the networks come from another run.",
+        "The discount at the start, which grows towards gamma as far as the episodes' length calls for. "
+        "Default: 0.9; or gamma, if that is given or the networks come from another run.",
         ge=0,
         le=1,
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 
-import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 

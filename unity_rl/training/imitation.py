@@ -39,6 +39,9 @@ class Demonstrations:
         assert isinstance(settings, InverseQSettings)
         if settings.demos is None:
             raise BadInputError("inverse-q learns from demonstrations. Name a .demo file or a folder with --demos.")
+        without_scene = "path" not in config.env.model_fields_set
+        if config.run.episodes or (without_scene and config.run.target_return is not None):
+            raise BadInputError("A run on demonstrations takes no run.episodes, and a target_return only with --env.")
         files = read_demos(settings.demos, config.env)
         self.spec, self._constraints = files[0].spec, constraints
         episodes = [episode for file in files for episode in file.episodes]
@@ -123,7 +126,7 @@ def _chunks(episodes: Sequence[DemoEpisode]) -> Iterator[tuple[Records, Actions]
 
 
 class ImitationTrainer(Trainer):
-    """The best policy is the one that scores best in the scene or, without one, is nearest the held-out expert."""
+    """The best policy scores best in the scene or, without one, is nearest the held-out expert."""
 
     def __init__(self, session: Session, demonstrations: Demonstrations) -> None:
         super().__init__(session)
@@ -162,7 +165,7 @@ class ImitationTrainer(Trainer):
         return "steps done"
 
     def _judge(self) -> dict[str, float]:
-        """The expert's action is all that is known of its distribution, so KL is minus that action's log probability."""
+        """Only the expert's action is known, not its distribution, so KL is minus that action's log probability."""
         spec, head = self._demonstrations.spec, self._learner.head
         chunks = [self._held_out.take(slice(start, start + CHUNK)) for start in range(0, len(self._held_out), CHUNK)]
         predictions = [self._learner.predict(policy_inputs(spec, chunk)) for chunk in chunks]
