@@ -38,8 +38,10 @@ def stop_at(target, **settings):
 
 
 CASES = {
-    "tennis-shared": Case("tennis", "maddpg", {}, "Tennis/Better Agent", 20),
-    "tennis-per-agent": Case("tennis", "maddpg", {"agent.critics": "per_agent"}, "Tennis/Better Agent", 20),
+    "tennis-shared": Case("tennis", "maddpg", {}, "Tennis/Better Agent", 20, "TennisScene"),
+    "tennis-per-agent": Case(
+        "tennis", "maddpg", {"agent.critics": "per_agent"}, "Tennis/Better Agent", 20, "TennisScene"
+    ),
     "spread-maddpg": Case("spread", None, stop_at(-15.4, **{"eval.episodes": 480}), episodes=960),
     "signal-central": Case("signal", None, {}, "Signal/Reached", 480),
     "signal-local": Case("signal", None, {"agent.critic_input": "local"}, "Signal/Reached", 480),

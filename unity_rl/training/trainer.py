@@ -103,7 +103,7 @@ class Trainer:
         episodes = math.ceil(self._evaluation_episodes() * len(self.agent.brains) / agents) * agents
         cost = min(episodes * self._episode_length(), self._evaluation_cap)
         # An evaluation resets the scene, so it must also leave training episodes the time to end.
-        advance = 0 if target is None else self._length / 20  # an early success saves the rest of the run
+        advance = 0 if target is None else self._length / 8  # an early success saves the rest of the run
         spare = (
             self._evaluation_steps + cost <= min(steps / 4 + advance, self._length / 4)
             and since >= 2 * cost
