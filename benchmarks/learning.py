@@ -1,7 +1,8 @@
 """Learning results: `python benchmarks/learning.py [CASE...]`. A name also selects every case that it begins.
 
 Each run has one process and one thread. Built-in scenes are simulated in that process, which gives the same steps as
-the wire does. The figure comes from the run's exported models, played with another seed.
+the wire does. The figure comes from the run's exported models, played with another seed. Seconds are the
+process's CPU time, so that a busy machine distorts them less; for `tennis` they are the clock's.
 """
 
 import argparse
@@ -89,13 +90,15 @@ def measure(name, seed, out, overrides):
             target=interrupt_when_solved, args=(out / run_id / "metrics.csv", finished), daemon=True
         ).start()
     preset = case.preset and PRESETS / f"{case.preset}.yaml"
+    began = time.process_time()
     run = unity_rl.train(
         preset, env=case.env, algo=case.algo, seed=seed, run_id=run_id, results_dir=out, settings=settings, quiet=True
     )
+    seconds = time.process_time() - began
     finished.set()
     result = unity_rl.evaluate(run, episodes=case.episodes, seed=seed + 100, final=is_tennis)
     figure = result.stats[case.statistic] if case.statistic else fmean(s.mean for s in result.brains.values())
-    seconds = (tennis_solved_at(run.path / "metrics.csv") or float("inf")) if is_tennis else run.seconds
+    seconds = (tennis_solved_at(run.path / "metrics.csv") or float("inf")) if is_tennis else seconds
     print(f"{run_id}: {figure:.4g} after {run.steps:,} steps and {seconds:.0f} s", flush=True)
     return figure, run.steps, seconds
 

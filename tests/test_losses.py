@@ -14,6 +14,7 @@ from unity_rl.agents import losses
 from unity_rl.agents.noise import SeatNoise, linear_schedule
 from unity_rl.agents.optimiser import Optimiser, Target
 from unity_rl.config.algorithms import AgentSettings
+from unity_rl.experience.streams import cut_every
 from unity_rl.networks.heads import GaussianHead, SquashedGaussianHead, gumbel_like
 from unity_rl.spec import ActionSpec, BrainStep, Step
 
@@ -175,3 +176,10 @@ def test_noise_follows_its_agent_and_restarts_with_its_episode():
     change = np.abs(second - first[[3, 1, 0]]).mean(1)
     assert max(change[0], change[2]) < 0.005
     assert change[1] > 0.05
+
+
+def test_a_horizon_cuts_each_chain_from_its_own_start():
+    links = np.array([2, 3, 4, -1, 5, 6, -1])  # 0-2-4-5-6 and 1-3
+    assert cut_every(2, links).tolist() == [2, 3, -1, -1, 5, -1, -1]
+    assert cut_every(3, links).tolist() == [2, 3, 4, -1, -1, 6, -1]
+    assert cut_every(None, links).tolist() == links.tolist()

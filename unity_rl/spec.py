@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Runtime = Literal["sentis", "barracuda", "legacy"]
+Parameter = float
+Parameters = Mapping[str, Parameter]  # of the environment, by name
 
 # Unity's agent and group ids are 32-bit. Each player's are shifted by its own multiple of this.
 PLAYER_STRIDE = 1 << 32

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Self
 
-from unity_rl.spec import Actions, Array, BrainSpec, Step
+from unity_rl.spec import Actions, Array, BrainSpec, Parameters, Step
 
 
 class Env(ABC):
@@ -30,7 +30,7 @@ class Env(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+    def set_parameters(self, parameters: Parameters) -> None:
         """Set environment parameters, from the next `send` or `reset` on."""
 
     def ready(self) -> bool:

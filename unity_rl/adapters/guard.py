@@ -13,7 +13,18 @@ from unity_rl.adapters.base import Env
 from unity_rl.adapters.pool import Pool
 from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import BadInputError, RunError, suggest
-from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, SensorSpec, Step, best_allowed, local_id
+from unity_rl.spec import (
+    Actions,
+    Array,
+    BrainSpec,
+    BrainStep,
+    Parameters,
+    Records,
+    SensorSpec,
+    Step,
+    best_allowed,
+    local_id,
+)
 
 log = logging.getLogger(__name__)
 CAMERA_TRIAL_STEPS, CAMERA_TRIAL_SECONDS = 200, 5.0
@@ -51,7 +62,7 @@ class Guard(Env):
         self._steps_all_dropped = 0
         self._camera_trials: dict[tuple[str, int], tuple[int, float, Array] | None] = {}
 
-    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+    def set_parameters(self, parameters: Parameters) -> None:
         self.pool.set_parameters(parameters)
 
     def render(self) -> Array | None:

@@ -10,7 +10,7 @@ from unity_rl.adapters.unity.observations import is_record_only
 from unity_rl.config.settings import EnvSettings
 from unity_rl.scenes.academy import Academy
 from unity_rl.scenes.options import PlayerOptions
-from unity_rl.spec import Actions, Array, BrainSpec, Step
+from unity_rl.spec import Actions, Array, BrainSpec, Parameters, Step
 
 
 class InProcessScene(Env):
@@ -21,7 +21,7 @@ class InProcessScene(Env):
         self.brains = {}
         self.description = "simulated in this process"
 
-    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+    def set_parameters(self, parameters: Parameters) -> None:
         self._academy.scene.samplers.update({name: lambda _, v=value: v for name, value in parameters.items()})
 
     def reset(self) -> Step:

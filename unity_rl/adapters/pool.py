@@ -9,7 +9,7 @@ import numpy as np
 
 from unity_rl.adapters.base import Env
 from unity_rl.errors import BadInputError, PlayerError, RunError
-from unity_rl.spec import PLAYER_STRIDE, Actions, Array, BrainStep, Records, Step
+from unity_rl.spec import PLAYER_STRIDE, Actions, Array, BrainStep, Parameter, Parameters, Records, Step
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.1
@@ -33,7 +33,7 @@ class Pool(Env):
         self.restarts = 0
         self.on_fault: Callable[[], None] = lambda: None
         self._launch, self._size, self._max_restarts = launch, size, max_restarts
-        self._parameters: dict[str, float] = {}
+        self._parameters: dict[str, Parameter] = {}
         self._woken = threading.Event()
         self._waiting: dict[int, Step] = {}  # the players that wait for actions, with what they reported
         self._proven: set[int] = set()  # the places where a player has worked
@@ -51,7 +51,7 @@ class Pool(Env):
         player.set_parameters(self._parameters)
         return player
 
-    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+    def set_parameters(self, parameters: Parameters) -> None:
         self._parameters |= parameters
         for player in self._players:
             player.set_parameters(parameters)

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from unity_rl.agents import losses
 from unity_rl.agents.learner import Learner, Metrics, Turn
+from unity_rl.agents.noise import linear_schedule
 from unity_rl.agents.optimiser import Optimiser, descend_together
 from unity_rl.config.algorithms import PPOSettings
 from unity_rl.experience.batches import Moment
-from unity_rl.experience.streams import GOES_ON, Column, Streams
+from unity_rl.experience.streams import GOES_ON, Column, Streams, cut_every
 from unity_rl.experience.team import Role
 from unity_rl.networks.actor import as_actions
 from unity_rl.networks.critic import Critic
@@ -43,6 +44,15 @@ class PPO(Learner[PPOSettings]):
         assert settings.rollout_size and settings.batch_size
         self._rollout_rows = max(settings.rollout_size // self.team.size, 1)
         self._batch_rows = max(settings.batch_size // self.team.size, 1)
+
+    @property
+    def clip(self) -> float:
+        start, fading = self.settings.clip, self.settings.clip_schedule == "linear"
+        return linear_schedule(start, min(start, 0.1), 1, self.progress * fading)
+
+    @property
+    def entropy_bonus(self) -> float:
+        return self.settings.entropy_bonus * (1 - self.progress * (self.settings.entropy_schedule == "linear"))
 
     def notes(self, role: Role) -> dict[str, tuple[int, ...]]:
         return {"unclipped": (role.spec.actions.continuous,), "log_probability": ()}
@@ -91,10 +101,11 @@ class PPO(Learner[PPOSettings]):
         reward = self.batcher.tensor(columns["reward"][following])
         discount = self.gamma * self.batcher.tensor(columns["flags"][following, :, GOES_ON])
         position = np.searchsorted(rows, following).clip(max=len(rows) - 1)
+        links = np.where(rows[position] == following, position, -1)
         advantages = losses.generalised_advantages(
             errors=losses.td_target(reward=reward, discount=discount, next_value=next_value) - value,
             decay=settings.gae_lambda * discount,
-            following=torch.from_numpy(np.where(rows[position] == following, position, -1)).to(self.device),
+            following=torch.from_numpy(cut_every(settings.horizon, links)).to(self.device),
         )
         if settings.normalize_rewards:
             self.value_scale.update(value + advantages)
@@ -104,7 +115,7 @@ class PPO(Learner[PPOSettings]):
         return self.critic.first(self.view.forward(features, moment.present)).squeeze(-1)
 
     def update(self, batch: Moment, advantages: Tensor, returns: Tensor) -> Metrics:
-        settings, features = self.settings, self.encode(batch)
+        features = self.encode(batch)
 
         log_ratios, entropies = [], []
         for actor, head, seen, role in zip(self.actors, self._heads, features, batch.roles, strict=True):
@@ -112,9 +123,9 @@ class PPO(Learner[PPOSettings]):
             log_ratios.append(new - role["log_probability"])
             entropies.append(entropy)
         advantages = losses.standardised(advantages, batch.acted)
-        surrogate = losses.clipped_surrogate(log_ratio=torch.cat(log_ratios), advantages=advantages, clip=settings.clip)
+        surrogate = losses.clipped_surrogate(log_ratio=torch.cat(log_ratios), advantages=advantages, clip=self.clip)
         entropy = losses.weighted_mean(torch.cat(entropies), batch.acted)
-        actor_loss = -losses.weighted_mean(surrogate, batch.acted) - settings.entropy_bonus * entropy
+        actor_loss = -losses.weighted_mean(surrogate, batch.acted) - self.entropy_bonus * entropy
 
         critic_loss = losses.td_loss(values=self._value(features, batch)[None], target=returns, weights=batch.valued)
 
@@ -124,6 +135,8 @@ class PPO(Learner[PPOSettings]):
             "Losses/Policy Loss": actor_loss.detach(),
             "Losses/Value Loss": critic_loss.detach(),
             "Policy/Entropy": entropy.detach(),
+            "Policy/Epsilon": self.clip,
+            "Policy/Beta": self.entropy_bonus,
             "Policy/Extrinsic Value Estimate": self.value_scale.restore(returns.mean()),
             "Policy/Learning Rate": self.actor_optimiser.rate(self.progress),
         }

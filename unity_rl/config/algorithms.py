@@ -8,6 +8,7 @@ from unity_rl.config.section import Section, Whole, setting
 
 Layers = tuple[Annotated[Whole, Field(ge=1, le=16384)], ...]
 Sharing = Literal["shared", "per_agent"]
+Schedule = Literal["constant", "linear"]
 
 
 def variant(kind: type[Section], key: str, default: Any) -> Any:
@@ -37,7 +38,7 @@ class AgentSettings(Section):
     activation: Literal["relu", "tanh", "swish"] = setting("relu", "The hidden layers' activation.")
     weight_decay: float = setting(0.0, "Decoupled weight decay.", ge=0)
     max_grad_norm: float | None = setting(None, "Clip each network's gradient to this norm.", gt=0)
-    lr_schedule: Literal["constant", "linear"] = setting("linear", "`linear` takes learning rates to 0 over the run.")
+    lr_schedule: Schedule = setting("linear", "`linear` takes learning rates to 0 over the run.")
     random_shift: Whole = setting(0, "Shift training images at random by up to this many pixels.", ge=0, le=64)
     init_actors: str | None = setting(None, "A run whose actors this one starts from.")
 
@@ -190,6 +191,11 @@ class PPOSettings(ActorCriticSettings):
     gae_lambda: float = setting(0.8, "Generalised advantage estimation's lambda.", ge=0, le=1)
     clip: float = setting(0.2, "How far the probability ratio may move from 1.", gt=0)
     entropy_bonus: float = setting(1e-3, "The entropy's weight in the actor's loss.", ge=0)
+    clip_schedule: Schedule = setting("constant", "`linear` takes `clip` to at most 0.1 over the run.")
+    entropy_schedule: Schedule = setting("constant", "`linear` takes `entropy_bonus` to 0 over the run.")
+    horizon: Whole | None = setting(
+        None, "Decisions after which advantages rest on the critic alone. Default: only at a rollout's end.", ge=1
+    )
     initial_deviation: float = setting(0.35, "The standard deviation of continuous actions at the start.", gt=0)
 
     @model_validator(mode="after")

@@ -48,6 +48,19 @@ def row_bytes(columns: Mapping[str, Column]) -> int:
     return sum(column.bytes for column in columns.values()) + 24  # the two links and the serial number
 
 
+def cut_every(length: int | None, links: Array) -> Array:
+    """Chains cut into pieces of that length. `links` gives each item's successor, or -1."""
+    if length is None:
+        return links
+    depth, before = np.zeros(len(links), np.int64), np.full(len(links), -1)
+    before[links[links >= 0]] = np.flatnonzero(links >= 0)
+    depth[before >= 0] = 1
+    while (inner := before >= 0).any():  # each pass doubles the reach
+        depth[inner] += depth[before[inner]]
+        before[inner] = before[before[inner]]
+    return np.where(depth % length == length - 1, -1, links)
+
+
 class Streams:
     """One ring of rows, or several of equal size (`buffers`) among which the lanes are divided."""
 

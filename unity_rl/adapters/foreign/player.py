@@ -19,7 +19,7 @@ from unity_rl.adapters.foreign.making import SingleAgent
 from unity_rl.adapters.foreign.sensing import MASK_KEY, Sensing
 from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import BadInputError, RunError
-from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, Step
+from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Parameters, Records, Step
 
 # Closing one environment quits pygame for all of them, so the last player to close does it for the others.
 _OPEN: "weakref.WeakSet[ForeignPlayer]" = weakref.WeakSet()
@@ -86,7 +86,7 @@ class ForeignPlayer(Env):
             self.close()
             raise
 
-    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+    def set_parameters(self, parameters: Parameters) -> None:
         if parameters:
             raise BadInputError(f"{self._settings.path} has no environment parameters. Pass KEY=VALUE in env.args.")
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from unity_rl.errors import PlayerError
-from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, Step
+from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, Parameters, Step
 
 
 class Codec(ABC):
@@ -31,7 +31,7 @@ class Codec(ABC):
         """The step in a message, or None if the player says that it is quitting."""
 
     @abstractmethod
-    def set_parameters(self, parameters: Mapping[str, float]) -> None: ...
+    def set_parameters(self, parameters: Parameters) -> None: ...
 
 
 def allowed_actions(records: Sequence[Any], spec: BrainSpec) -> Array:

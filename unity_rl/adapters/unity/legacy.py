@@ -10,7 +10,7 @@ from unity_rl.adapters.unity.codec import Codec, allowed_actions, as_floats, sin
 from unity_rl.adapters.unity.observations import decode_image, is_record_only
 from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
 from unity_rl.errors import BadInputError, PlayerError, suggest
-from unity_rl.spec import Actions, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import Actions, BrainSpec, BrainStep, Parameters, Records, SensorSpec, Step
 from unity_rl.wire import OK, RESET, STEP, legacy_schema
 
 
@@ -56,7 +56,7 @@ class LegacyCodec(Codec):
         message = self._message(header={"status": OK}, unity_input={"rl_initialization_input": {"seed": seed}})
         return bytes(message.SerializeToString())
 
-    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+    def set_parameters(self, parameters: Parameters) -> None:
         for name in parameters.keys() - self._parameters.keys():
             raise BadInputError(f"This build has no reset parameter '{name}'. {suggest(name, self._parameters)}")
         self._parameters |= parameters

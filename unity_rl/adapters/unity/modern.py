@@ -16,7 +16,7 @@ from unity_rl.adapters.unity.codec import Codec, allowed_actions, as_floats, sin
 from unity_rl.adapters.unity.observations import decode_sensor, describe_sensor
 from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
 from unity_rl.errors import BadInputError, PlayerError
-from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Records, Stat, Step
+from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Parameters, Records, Stat, Step
 from unity_rl.wire import OK, RESET, STEP, version_numbers
 
 COMMUNICATOR = "1.5.0"
@@ -131,7 +131,7 @@ class ModernCodec(Codec):
             setattr(welcome.capabilities, capability, True)
         return bytes(message.SerializeToString())
 
-    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+    def set_parameters(self, parameters: Parameters) -> None:
         for name, value in parameters.items():
             self._parameters.set_float_parameter(name, value)
 

@@ -17,7 +17,7 @@ from unity_rl.adapters.unity.process import PlayerProcess
 from unity_rl.adapters.unity.transport import Call, Transport
 from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import PlayerError
-from unity_rl.spec import Actions, Step
+from unity_rl.spec import Actions, Parameter, Parameters, Step
 from unity_rl.wire import LEGACY_METHOD, MAX_MESSAGE_BYTES
 
 EDITOR_PORT = 5004
@@ -50,7 +50,7 @@ class UnityPlayer(Env):
         self.brains = {}
         self.description = "not connected"
         self._settings, self._seed, self._side_channels = settings, seed, side_channels
-        self._parameters: dict[str, float] = {}
+        self._parameters: dict[str, Parameter] = {}
         self._codec: Codec | None = None
         self._process: PlayerProcess | None = None
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
@@ -77,7 +77,7 @@ class UnityPlayer(Env):
             arguments += ["-logFile", str(log_file.absolute())]
         self._process = PlayerProcess([*command, *arguments, *self._settings.args], log_file)
 
-    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+    def set_parameters(self, parameters: Parameters) -> None:
         self._parameters |= parameters
 
     def notify(self, on_ready: Callable[[], None]) -> None:
