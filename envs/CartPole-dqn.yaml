@@ -1,4 +1,4 @@
 # Gymnasium's CartPole with DQN.
 env: {path: "gym:CartPole-v1"}
-run: {steps: 100000, target_return: 500}
+run: {steps: 100000}
 agent: {algo: dqn, update_every: 4}

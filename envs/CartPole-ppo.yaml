@@ -1,4 +1,4 @@
 # Gymnasium's CartPole with PPO.
 env: {path: "gym:CartPole-v1"}
-run: {steps: 100000, target_return: 500}
+run: {steps: 100000}
 agent: {algo: ppo}

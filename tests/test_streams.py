@@ -74,7 +74,8 @@ class Tape:
     def links(self, n_step=1):
         """Every transition, oldest first, with one value for each slot. An absent member sees None."""
         streams, rows = self.streams, np.flatnonzero(self.streams.next >= 0)
-        rows = rows[np.argsort(streams.serial[rows])]
+        in_order = streams.row_of(streams.serials_since(np.zeros_like(streams.written)))
+        rows = in_order[np.isin(in_order, rows)]
         flags, columns = streams.columns["flags"], streams.columns
 
         def seen(row):
@@ -492,9 +493,8 @@ def test_a_hundred_thousand_camera_transitions_fit_in_two_and_a_half_gigabytes()
     brain = BrainSpec("A", (SensorSpec("camera", (3, 84, 84), pixels=True),), BRANCHES)
     columns = team_columns(Team((Role("A", (brain,)),)), {})
     sample = Streams(columns, 10)
-    assert sum(
-        array.nbytes for array in (*sample.columns.values(), sample.next, sample.previous, sample.serial)
-    ) == 10 * row_bytes(columns)
+    links = [array for array in vars(sample).values() if isinstance(array, np.ndarray) and len(array) == 10]
+    assert sum(array.nbytes for array in (*sample.columns.values(), *links)) == 10 * row_bytes(columns)
     assert 110_000 * row_bytes(columns) < 2.5e9  # with a last row for every ten transitions
 
 

@@ -13,7 +13,7 @@ def _same_shape(*tensors: Tensor) -> None:
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     """The mean where `weights` is 1. Leading axes that the weights lack, such as twin critics, are summed."""
-    return (values * weights).sum() / weights.sum().clamp(min=1)
+    return (values * (weights / weights.sum().clamp_(min=1))).sum()
 
 
 def standardised(values: Tensor, weights: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from unity_rl.config.algorithms import AgentSettings
 
@@ -20,6 +19,7 @@ class Optimiser(nn.Module):
         self._means = [torch.zeros_like(parameter) for parameter in self.trained]
         self._squares = [torch.zeros_like(parameter) for parameter in self.trained]
         self._steps = [parameter.new_zeros(()) for parameter in self.trained]
+        self._ones = [parameter.new_ones(()) for parameter in self.trained]  # a Python 1 is converted for each tensor
         for name, tensors in (("mean", self._means), ("square", self._squares), ("step", self._steps)):
             for index, tensor in enumerate(tensors):
                 self.register_buffer(f"{name}{index}", tensor)
@@ -36,16 +36,15 @@ class Optimiser(nn.Module):
             if limit := self._settings.max_grad_norm:
                 norm = torch.stack(torch._foreach_norm(contiguous)).norm()
                 contiguous = list(torch._foreach_mul(contiguous, (limit / (norm + 1e-6)).clamp(max=1)))
-            adam(
+            torch._foreach_add_(self._steps, self._ones)
+            torch._fused_adamw_(
                 *(self.trained, contiguous, self._means, self._squares, [], self._steps),
-                fused=True,
-                decoupled_weight_decay=True,
-                amsgrad=False,
+                lr=self.rate(progress),
                 beta1=0.9,
                 beta2=0.999,
-                lr=self.rate(progress),
                 weight_decay=self._settings.weight_decay,
                 eps=1e-8,
+                amsgrad=False,
                 maximize=False,
             )
 

@@ -13,6 +13,7 @@ from unity_rl.agents.noise import linear_schedule
 from unity_rl.agents.optimiser import Optimiser, descend_together
 from unity_rl.config.algorithms import PPOSettings
 from unity_rl.experience.batches import Moment
+from unity_rl.experience.resident import upload
 from unity_rl.experience.streams import GOES_ON, Column, Streams, cut_every
 from unity_rl.experience.team import Role
 from unity_rl.networks.actor import as_actions
@@ -84,9 +85,8 @@ class PPO(Learner[PPOSettings]):
         for _ in range(self.settings.epochs):
             for chosen in np.array_split(self.rng.permutation(len(rows)), max(len(rows) // self._batch_rows, 1)):
                 self.updates += 1
-                metrics.append(
-                    self.update(self.batcher.moment(rows[chosen]), advantages[:, chosen], returns[:, chosen])
-                )
+                at = upload(chosen, self.device)
+                metrics.append(self.update(self.batcher.moment(rows[chosen]), advantages[:, at], returns[:, at]))
         return metrics
 
     @torch.no_grad()

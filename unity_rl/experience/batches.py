@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unity_rl.experience.resident import columns_for, upload
 from unity_rl.experience.streams import ACTED, PRESENT, VALUED, Streams
 from unity_rl.experience.team import Team
 from unity_rl.spec import Array
@@ -30,26 +31,24 @@ class Transitions:
 class Batcher:
     def __init__(self, team: Team, streams: Streams, device: torch.device) -> None:
         self._team, self._streams, self._device = team, streams, device
+        self._columns = columns_for(streams, device)
         self._role_columns = [
-            {name.partition(".")[2]: column for name, column in streams.columns.items() if name.startswith(f"{index}.")}
+            {name.partition(".")[2]: name for name in streams.columns if name.startswith(f"{index}.")}
             for index in range(len(team.roles))
         ]
 
     def tensor(self, by_row: Array) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(by_row.swapaxes(0, 1))).to(self._device)
+        return upload(by_row.swapaxes(0, 1), self._device)
 
     def moment(self, rows: Array, slots: Array | None = None) -> Moment:
         """With `slots` (batch, team size), each slot is filled from that other slot of its role."""
-
-        def gather(column: Array, span: slice) -> Array:
-            return column.take(rows, 0) if slots is None else column[rows[:, None], slots[:, span] - span.start]
-
         roles = [
-            {name: self.tensor(gather(column, span)) for name, column in columns.items()}
-            for columns, span in zip(self._role_columns, self._team.slots.values(), strict=True)
+            self._columns.gather(names, rows, None if slots is None else slots[:, span] - span.start)
+            for names, span in zip(self._role_columns, self._team.slots.values(), strict=True)
         ]
-        flags = gather(self._streams.columns["flags"], slice(0, None)).transpose(2, 1, 0).astype(np.float32, order="C")
-        by_flag = torch.from_numpy(flags).to(self._device).unbind()
+        flags = self._streams.columns["flags"]
+        flags = flags.take(rows, 0) if slots is None else flags[rows[:, None], slots]
+        by_flag = upload(flags.T.astype(np.float32, order="C"), self._device).unbind()
         return Moment(roles, by_flag[PRESENT], by_flag[ACTED], by_flag[VALUED])
 
     def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator, mix: bool = False) -> Transitions:

@@ -45,7 +45,7 @@ def team_columns(team: Team, notes: Mapping[str, Mapping[str, tuple[int, ...]]])
 
 
 def row_bytes(columns: Mapping[str, Column]) -> int:
-    return sum(column.bytes for column in columns.values()) + 24  # the two links and the serial number
+    return sum(column.bytes for column in columns.values()) + 8  # the two links
 
 
 def cut_every(length: int | None, links: Array) -> Array:
@@ -62,15 +62,18 @@ def cut_every(length: int | None, links: Array) -> Array:
 
 
 class Streams:
-    """One ring of rows, or several of equal size (`buffers`) among which the lanes are divided."""
+    """One ring of rows, or several of equal size (`buffers`) among which the lanes are divided.
+
+    A row's serial counts the rows before it, and so tells it from the one that later overwrites it.
+    """
 
     def __init__(self, columns: Mapping[str, Column], capacity: int, buffers: int = 1) -> None:
         self.buffer_size = max(2, capacity // buffers)
         rows = self.buffer_size * buffers
         self.columns = {name: np.zeros((rows, *shape), dtype) for name, (shape, dtype) in columns.items()}
-        self.next = np.full(rows, -1)  # -1 at an episode's last row, and until the next row is known
-        self.serial = np.full(rows, -1)  # tells a row from the one that later overwrites it
-        self.previous = np.full(rows, -1)  # as a serial. Unlike `next` it never changes, so a row is saved once
+        self.next = np.full(rows, -1, np.int32)  # -1 at an episode's last row, and until the next row is known
+        # How many serials back the row before lies, or 0. Unlike `next` it never changes, so a row is saved once.
+        self._back = np.zeros(rows, np.int32)
         self.consumed = 0  # rows with a lower serial have served in a rollout
         self.row_bytes = row_bytes(columns)
         self.written = np.zeros(buffers, np.int64)
@@ -88,17 +91,17 @@ class Streams:
             for position, buffer in enumerate((lanes % buffers).tolist()):
                 serials[position] = self.written[buffer] * buffers + buffer
                 self.written[buffer] += 1
-        rows, before = self.row_of(serials), self.row_of(previous)
-        self.transitions -= int(np.count_nonzero(self.next[rows] >= 0))
-        self.serial[rows], self.previous[rows], self.next[rows] = serials, previous, -1
+        rows, linked = self.row_of(serials), self._holds(previous)
+        self.transitions += int(np.count_nonzero(linked)) - int(np.count_nonzero(self.next[rows] >= 0))
+        self._back[rows], self.next[rows] = (serials - previous) * linked, -1
         for name in self._stored:
             self.columns[name][rows] = values[name][lanes]
-        linked = (previous >= 0) & (self.serial[before] == previous)
-        self.next[before[linked]] = rows[linked]
-        self.transitions += int(np.count_nonzero(linked))
+        self.next[self.row_of(previous[linked])] = rows[linked]
         return np.asarray(serials)
 
     def row_of(self, serials: Array) -> Array:
+        if len(self.written) == 1:
+            return serials % self.buffer_size
         position, buffer = np.divmod(serials, len(self.written))
         return np.asarray(buffer * self.buffer_size + position % self.buffer_size)
 
@@ -142,23 +145,31 @@ class Streams:
         _, firsts = np.unique(serials[::-1] % len(self.written), return_index=True)
         return np.asarray(serials[::-1][firsts])
 
+    def _holds(self, serials: Array) -> Array:
+        position, buffer = np.divmod(serials, len(self.written))
+        return np.asarray((serials >= 0) & (position >= self.written[buffer] - self.buffer_size))
+
     def holds_any(self, serials: Array) -> bool:
-        return bool((self.serial[self.row_of(serials)] == serials).any())
+        return bool(self._holds(serials).any())
 
     def extract(self, serials: Array) -> dict[str, Array]:
         rows = self.row_of(serials)
-        return {"serial": serials, "previous": self.previous[rows]} | {n: self.columns[n][rows] for n in self._stored}
+        previous = np.where(self._back[rows] > 0, serials - self._back[rows], -1)
+        return {"serial": serials, "previous": previous} | {name: self.columns[name][rows] for name in self._stored}
 
     def restore(self, extracted: Mapping[str, Array]) -> None:
         """Put extracted rows back, once `written` is set. Follow the last of them with `relink`."""
-        position, buffer = np.divmod(extracted["serial"], len(self.written))
-        held = position >= self.written[buffer] - self.buffer_size
-        arrays = {**self.columns, "serial": self.serial, "previous": self.previous}
-        for name, values in extracted.items():
-            arrays[name][self.row_of(extracted["serial"][held])] = values[held]
+        held = self._holds(extracted["serial"])
+        serials, previous = extracted["serial"][held], extracted["previous"][held]
+        rows = self.row_of(serials)
+        self._back[rows] = (serials - previous) * self._holds(previous)
+        for name in self._stored:
+            self.columns[name][rows] = extracted[name][held]
 
     def relink(self) -> None:
-        rows = np.flatnonzero((self.previous >= 0) & (self.serial >= self.consumed))
-        rows = rows[self.serial[self.row_of(self.previous[rows])] == self.previous[rows]]
-        self.next[self.row_of(self.previous[rows])] = rows
-        self.transitions = len(rows)
+        serials = self.serials_since(np.zeros_like(self.written))
+        rows = self.row_of(serials)
+        previous = serials - self._back[rows]
+        linked = (previous < serials) & (serials >= self.consumed) & self._holds(previous)
+        self.next[self.row_of(previous[linked])] = rows[linked]
+        self.transitions = int(np.count_nonzero(linked))

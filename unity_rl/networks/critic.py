@@ -71,7 +71,8 @@ class Critic(nn.Module):
 
     def forward(self, views: Tensor) -> Tensor:
         """(twins, slots, batch, outputs)"""
-        return torch.stack([twin.forward(views) for twin in self._twins])
+        values = [twin.forward(views) for twin in self._twins]
+        return torch.stack(values) if len(values) > 1 else values[0][None]
 
     def first(self, views: Tensor) -> Tensor:
         return self._twins[0].forward(views)

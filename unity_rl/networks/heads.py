@@ -14,6 +14,8 @@ FORBIDDEN = -1e8  # finite, so that a forbidden choice's probability times its l
 class Head(nn.Module):
     """A deterministic policy: tanh for continuous actions, and the best allowed choice in each branch."""
 
+    starts: Tensor  # of each branch among the choices
+    branch_of: Tensor  # each choice
     stochastic = False
     outputs_per_action = 1
 
@@ -23,9 +25,12 @@ class Head(nn.Module):
         self.spans = actions.branch_slices
         self.first_choice = self.outputs_per_action * actions.continuous
         self.size = self.first_choice + actions.choices
+        branches = torch.tensor(actions.branches, dtype=torch.long)
+        self.register_buffer("starts", branches.cumsum(0) - branches, persistent=False)
+        self.register_buffer("branch_of", torch.repeat_interleave(branches), persistent=False)
 
     def mean(self, outputs: Tensor) -> Tensor:
-        return outputs[..., : self.actions.continuous]
+        return outputs if self.size == self.actions.continuous else outputs[..., : self.actions.continuous]
 
     def squash(self, raw: Tensor) -> Tensor:
         return torch.tanh(raw)
@@ -42,14 +47,12 @@ class Head(nn.Module):
         return torch.stack([scores[..., span].argmax(-1) for span in self.spans], -1) if self.spans else scores.long()
 
     def one_hot(self, discrete: Tensor) -> Tensor:
-        positions = discrete + discrete.new_tensor([span.start for span in self.spans])
-        return torch.zeros(*discrete.shape[:-1], self.actions.choices, device=discrete.device).scatter_(
-            -1, positions, 1
-        )
+        blank = torch.zeros(*discrete.shape[:-1], self.actions.choices, device=discrete.device)
+        return blank.scatter_(-1, discrete + self.starts, 1)
 
     def by_choice(self, by_branch: Tensor) -> Tensor:
         """Each branch's value, repeated for each of its choices."""
-        return by_branch.repeat_interleave(torch.tensor(self.actions.branches, device=by_branch.device), dim=-1)
+        return by_branch.index_select(-1, self.branch_of)
 
     def greedy(self, outputs: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
         return self.squash(self.mean(outputs)), self.best(self.logits(outputs, allowed))

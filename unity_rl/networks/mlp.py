@@ -10,7 +10,7 @@ from unity_rl.config.algorithms import AgentSettings
 from unity_rl.networks.graph import Graph
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu,
+    "relu": torch.relu_,
     "tanh": torch.tanh,
     "swish": nn.functional.silu,
 }

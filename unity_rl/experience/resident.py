@@ -1,0 +1,79 @@
+"""Where a batch's columns are gathered: in the streams' own arrays, or in a copy of them on the accelerator."""
+
+import logging
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unity_rl.experience.streams import Streams
+from unity_rl.spec import Array
+
+log = logging.getLogger(__name__)
+UPLOAD_BYTES = 32 * 2**20
+
+
+def upload(array: Array, device: torch.device) -> Tensor:
+    """Only from pinned memory is a copy queued, rather than made after waiting for the GPU's earlier work."""
+    tensor = torch.from_numpy(np.require(array, requirements="CW"))
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor if device.type == "cpu" else tensor.to(device)
+
+
+class HostColumns:
+    def __init__(self, streams: Streams, device: torch.device) -> None:
+        self._streams, self._device = streams, device
+
+    def gather(self, names: Mapping[str, str], rows: Array, slots: Array | None) -> dict[str, Tensor]:
+        """Those columns under new names, as (slots, batch, ...). `slots` is (batch, slots), or None for all."""
+        columns = self._streams.columns
+        if slots is None:
+            return {
+                new: upload(columns[name].take(rows, 0).swapaxes(0, 1), self._device) for new, name in names.items()
+            }
+        return {new: upload(columns[name][rows, slots.T], self._device) for new, name in names.items()}
+
+
+class DeviceColumns(HostColumns):
+    """Each row crosses to the device once, and a batch then costs only its row numbers."""
+
+    def __init__(self, streams: Streams, device: torch.device) -> None:
+        super().__init__(streams, device)
+        self._copies = {
+            name: torch.zeros(column.shape, dtype=torch.from_numpy(column).dtype, device=device)
+            for name, column in streams.columns.items()
+        }
+        self._copied = np.zeros_like(streams.written)
+
+    def gather(self, names: Mapping[str, str], rows: Array, slots: Array | None) -> dict[str, Tensor]:
+        self._catch_up()
+        at = upload(rows, self._device)
+        if slots is None:
+            return {new: self._copies[name][at].transpose(0, 1).contiguous() for new, name in names.items()}
+        seats = upload(slots.T, self._device)
+        return {new: self._copies[name][at, seats] for new, name in names.items()}
+
+    def _catch_up(self) -> None:
+        streams = self._streams
+        if np.array_equal(self._copied, streams.written):
+            return
+        fresh = streams.row_of(streams.serials_since(self._copied))
+        for rows in np.array_split(fresh, len(fresh) * streams.row_bytes // UPLOAD_BYTES + 1):
+            at = upload(rows, self._device)
+            for name, copy in self._copies.items():
+                copy.index_copy_(0, at, upload(streams.columns[name][rows], self._device))
+        self._copied = streams.written.copy()
+
+
+def columns_for(streams: Streams, device: torch.device) -> HostColumns:
+    if device.type == "cpu":
+        return HostColumns(streams, device)
+    needed = sum(column.nbytes for column in streams.columns.values())
+    # Apple's GPU shares the machine's memory, of which the streams may have taken half.
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 2 * 2**30
+    if needed <= free / 2:
+        return DeviceColumns(streams, device)
+    log.info(f"Replay takes {needed / 1e9:.1f} GB, too much for {device}, so each batch is copied there instead.")
+    return HostColumns(streams, device)
