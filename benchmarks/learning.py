@@ -51,7 +51,7 @@ CASES = {
     "pendulum-ppo": Case("gym:Pendulum-v1", preset="Pendulum-ppo"),
     **{f"cartpole-{a}": Case("gym:CartPole-v1", preset=f"CartPole-{a}") for a in ("dqn", "ppo")},
     **{f"grid-{a}": Case("grid", a, stop_at(0.96, **{"eval.episodes": 90}), "Grid/Goal", 450) for a in ("dqn", "sac")},
-    **{f"forage-{a}": Case("forage", a, stop_at(20)) for a in ("sac", "ppo")},
+    **{f"forage-{a}": Case("forage", a, stop_at(20.5, **{"eval.episodes": 64})) for a in ("sac", "ppo")},
     **{f"arms-{a}": Case("arms", a, stop_at(7.1)) for a in ("ddpg", "sac", "ppo")},
     "spread-mappo": Case("spread", "mappo", stop_at(-17, **{"eval.episodes": 480}), episodes=960),
 }

@@ -8,7 +8,8 @@ import pytest
 
 from tests import fake_player as fake
 from unity_rl.adapters.opening import open_players
-from unity_rl.adapters.unity.modern import decode_records, describe_brain
+from unity_rl.adapters.unity.modern import describe_brain
+from unity_rl.adapters.unity.records import decode_records
 from unity_rl.config.settings import EnvSettings
 from unity_rl.scenes.ball import Ball
 from unity_rl.scenes.launcher import write_launcher

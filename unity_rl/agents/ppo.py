@@ -12,8 +12,8 @@ from unity_rl.agents.learner import Learner, Metrics, Turn
 from unity_rl.agents.noise import linear_schedule
 from unity_rl.agents.optimiser import Optimiser, descend_together
 from unity_rl.config.algorithms import PPOSettings
+from unity_rl.devices import upload
 from unity_rl.experience.batches import Moment
-from unity_rl.experience.resident import upload
 from unity_rl.experience.streams import GOES_ON, Column, Streams, cut_every
 from unity_rl.experience.team import Role
 from unity_rl.networks.actor import as_actions

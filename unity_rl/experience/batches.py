@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unity_rl.experience.resident import columns_for, upload
+from unity_rl.devices import upload
+from unity_rl.experience.resident import columns_for
 from unity_rl.experience.streams import ACTED, PRESENT, VALUED, Streams
 from unity_rl.experience.team import Team
 from unity_rl.spec import Array

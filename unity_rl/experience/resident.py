@@ -7,19 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unity_rl.devices import upload
 from unity_rl.experience.streams import Streams
 from unity_rl.spec import Array
 
 log = logging.getLogger(__name__)
 UPLOAD_BYTES = 32 * 2**20
-
-
-def upload(array: Array, device: torch.device) -> Tensor:
-    """Only from pinned memory is a copy queued, rather than made after waiting for the GPU's earlier work."""
-    tensor = torch.from_numpy(np.require(array, requirements="CW"))
-    if device.type == "cuda":
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor if device.type == "cpu" else tensor.to(device)
 
 
 class HostColumns:

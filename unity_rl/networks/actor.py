@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from unity_rl.config.algorithms import AgentSettings
+from unity_rl.devices import upload
 from unity_rl.networks.encoders import Encoder
 from unity_rl.networks.heads import Head
 from unity_rl.networks.mlp import MLP
@@ -26,9 +26,7 @@ class Actor(nn.Module):
     def perceive(self, inputs: Mapping[str, Array]) -> tuple[Tensor, Tensor]:
         """The features (1, agents, size) and the mask (agents, choices)."""
         device = self.encoder.normaliser.mean.device
-        tensors = {
-            name: torch.from_numpy(np.require(a[None], requirements="W")).to(device) for name, a in inputs.items()
-        }
+        tensors = {name: upload(values[None], device) for name, values in inputs.items()}
         return self.encoder.forward(tensors), tensors["allowed"][0]
 
     def decide(self, inputs: Mapping[str, Array], slots: Array | None = None) -> tuple[Tensor, Tensor]:

@@ -3,12 +3,12 @@
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from unity_rl.wire.schema import build_message
 
 VERSIONS = [f"API-{number}" for number in range(4, 11)]
 CONTINUOUS, EXTERNAL = 1, 2
 
-# Each field is "number type name"; a star repeats the type. A map travels as repeated key and value pairs.
+# A map travels as repeated key and value pairs.
 _MESSAGES = {
     "Message": ["1 Header header", "2 Output unity_output", "3 Input unity_input"],
     "Header": ["1 int32 status"],
@@ -48,18 +48,4 @@ def has_branches(version: str) -> bool:
 
 @cache
 def message_class(version: str) -> Any:
-    kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="legacy.proto", package="legacy", syntax="proto3")
-    brain = _BRAIN + (_NEW_BRAIN if has_branches(version) else _OLD_BRAIN)
-    for name, fields in {**_MESSAGES, "Brain": brain}.items():
-        message = file.message_type.add(name=name)
-        for number, kind, field_name in map(str.split, fields):
-            label = kinds.LABEL_REPEATED if kind.endswith("*") else kinds.LABEL_OPTIONAL
-            field = message.field.add(name=field_name, number=int(number), label=label)
-            if kind.islower():
-                field.type = getattr(kinds, f"TYPE_{kind.rstrip('*').upper()}")
-            else:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".legacy.{kind.rstrip('*')}"
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("legacy.Message"))
+    return build_message(_MESSAGES | {"Brain": _BRAIN + (_NEW_BRAIN if has_branches(version) else _OLD_BRAIN)})

@@ -51,9 +51,3 @@ def allowed_actions(records: Sequence[Any], spec: BrainSpec) -> Array:
 
 def single_kind_actions(sizes: Sequence[int], continuous: bool) -> ActionSpec:
     return ActionSpec(continuous=sum(sizes)) if continuous else ActionSpec(branches=tuple(sizes))
-
-
-def as_floats(actions: Actions) -> list[list[float]]:
-    """Actions in the form that players without hybrid actions read."""
-    rows: list[list[float]] = np.concatenate([actions.continuous, actions.discrete], axis=1).tolist()
-    return rows

@@ -14,6 +14,7 @@ from mlagents_envs.communicator_objects.unity_rl_output_pb2 import UnityRLOutput
 
 from unity_rl.adapters.guard import find_bad_numbers
 from unity_rl.adapters.unity import modern
+from unity_rl.adapters.unity.records import decode_records
 from unity_rl.config.loading import PathLike, user_path
 from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import BadInputError, PlayerError
@@ -109,9 +110,7 @@ class DemoFile:
 
     def decode(self, start: int, stop: int) -> Records:
         try:
-            records = modern.decode_records(
-                [p.agent_info for p in self._pairs[start:stop]], self.spec, self._settings, False
-            )
+            records = decode_records([p.agent_info for p in self._pairs[start:stop]], self.spec, self._settings, False)
         except PlayerError as error:
             raise self._broken(f"one of the records {start} to {stop - 1}", f"is unusable: {error}") from None
         numbered = dataclasses.replace(records, ids=np.arange(start, stop))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from unity_rl.adapters.unity.codec import Codec, allowed_actions, as_floats, single_kind_actions
+from unity_rl.adapters.unity.codec import Codec, allowed_actions, single_kind_actions
 from unity_rl.adapters.unity.observations import decode_image, is_record_only
 from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
 from unity_rl.errors import BadInputError, PlayerError, suggest
@@ -70,7 +70,8 @@ class LegacyCodec(Codec):
     def encode_actions(self, actions: Mapping[str, Actions]) -> bytes:
         if self._needs_reset:
             return self.encode_reset()
-        lists = {name: [{"vector": row} for row in as_floats(rows)] for name, rows in actions.items()}
+        floats = {name: np.hstack([rows.continuous, rows.discrete]).tolist() for name, rows in actions.items()}
+        lists = {name: [{"vector": row} for row in rows] for name, rows in floats.items()}
         return self._encode(command=STEP, brains=[{"key": name, "value": {"value": v}} for name, v in lists.items()])
 
     def _encode(self, **fields: Any) -> bytes:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
-import numpy as np
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.exception import UnityException
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
@@ -12,8 +11,9 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from mlagents_envs.side_channel.side_channel_manager import SideChannelManager
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
-from unity_rl.adapters.unity.codec import Codec, allowed_actions, as_floats, single_kind_actions
-from unity_rl.adapters.unity.observations import decode_sensor, describe_sensor
+from unity_rl.adapters.unity.codec import Codec, single_kind_actions
+from unity_rl.adapters.unity.observations import describe_sensor
+from unity_rl.adapters.unity.records import decode_records, encode_actions
 from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
 from unity_rl.errors import BadInputError, PlayerError
 from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Parameters, Records, Stat, Step
@@ -60,30 +60,6 @@ def describe_brain(parameters: Any, record: Any, package: tuple[int, ...], setti
     sentis = package >= (3,)
     sensors = tuple(describe_sensor(o, index, sentis, settings) for index, o in enumerate(record.observations))
     return BrainSpec(parameters.brain_name, sensors, actions, "sentis" if sentis else "barracuda")
-
-
-def decode_records(records: Sequence[Any], spec: BrainSpec, settings: EnvSettings, filming: bool = True) -> Records:
-    if not records:
-        return Records.empty(spec)
-    by_agent = [record.observations for record in records]
-    if any(len(observations) != len(spec.sensors) for observations in by_agent):
-        raise PlayerError(f"The agents of {spec.name} differ in their sensors. Give each kind its own behaviour name.")
-    observations = [
-        np.broadcast_to(np.float32(0), (len(records), *sensor.shape))
-        if sensor.record_only and not filming
-        else decode_sensor([agent[index] for agent in by_agent], sensor, settings.float_image_order)
-        for index, sensor in enumerate(spec.sensors)
-    ]
-    table = np.array([(r.id, r.reward, r.group_id, r.group_reward, r.max_step_reached) for r in records])
-    return Records(
-        ids=table[:, 0].astype(np.int64),
-        observations=observations,
-        rewards=table[:, 1].astype(np.float32),
-        groups=table[:, 2].astype(np.int64),
-        group_rewards=table[:, 3].astype(np.float32),
-        allowed=allowed_actions(records, spec),
-        truncated=table[:, 4].astype(bool),
-    )
 
 
 class ModernCodec(Codec):
@@ -148,11 +124,7 @@ class ModernCodec(Codec):
         step.command = command
         step.side_channel = b"".join(writer.generate_side_channel_messages() for writer in self._writers)
         for brain, rows in actions.items():
-            add = step.agent_actions[brain].value.add
-            for floats, continuous, discrete in zip(
-                as_floats(rows), rows.continuous.tolist(), rows.discrete.tolist(), strict=True
-            ):
-                add(vector_actions_deprecated=floats, continuous_actions=continuous, discrete_actions=discrete)
+            step.agent_actions[brain].MergeFromString(encode_actions(rows))
         return bytes(message.SerializeToString())
 
     def decode(self, message: bytes, filming: bool) -> Step | None:
@@ -164,13 +136,19 @@ class ModernCodec(Codec):
             self._declared[parameters.brain_name] = parameters
         brains = {}
         for name in sorted(output.rl_output.agentInfos):  # a protobuf map's order changes from process to process
-            if records := list(output.rl_output.agentInfos[name].value):
-                spec = self.brains.get(name) or self._add_brain(name, records[0])
-                parts = [r for r in records if r.done], [r for r in records if not r.done]
-                brains[name] = BrainStep(
-                    *(decode_records(p, spec, self._settings, filming) if p else self._empty[name] for p in parts)
+            listed = output.rl_output.agentInfos[name]
+            if records := listed.value[:]:
+                brains[name] = self._split(
+                    listed, records, self.brains.get(name) or self._add_brain(name, records[0]), filming
                 )
         return Step(brains, self._read_side_channels(output.rl_output.side_channel))
+
+    def _split(self, listed: Any, records: list[Any], spec: BrainSpec, filming: bool) -> BrainStep:
+        ended = [record for record in records if record.done]
+        parts = ended, [record for record in records if not record.done] if ended else records
+        holder = None if all(parts) else listed
+        nobody = self._empty[spec.name]
+        return BrainStep(*(decode_records(p, spec, self._settings, filming, holder) if p else nobody for p in parts))
 
     def _add_brain(self, name: str, record: Any) -> BrainSpec:
         if name not in self._declared:

@@ -40,21 +40,12 @@ def describe_sensor(observation: Any, index: int, channels_first: bool, settings
     return SensorSpec(name, shape, pixels, is_record_only(name, settings))
 
 
-def decode_sensor(observations: Sequence[Any], sensor: SensorSpec, float_image_order: str) -> Array:
-    """One sensor's observations from several agents, as one array."""
-    count, size = len(observations), math.prod(sensor.shape)
-    if observations[0].compression_type == PNG:
-        return np.stack([decode_image(o.compressed_data, sensor, o.compressed_channel_mapping) for o in observations])
-    # Serialised again, the floats are the tail of their wrapper: far faster than reading them one by one.
-    wrappers = [observation.float_data.SerializeToString() for observation in observations]
-    header = 1 + math.ceil((4 * size).bit_length() / 7) if size else 0
-    if any(len(wrapper) != header + 4 * size for wrapper in wrappers):
-        raise PlayerError(f"Sensor {sensor.name} should send {size} values for each agent, and did not.")
-    values = np.frombuffer(bytearray().join(wrapper[header:] for wrapper in wrappers), "<f4")
+def shaped(values: Array, sensor: SensorSpec, float_image_order: str) -> Array:
+    """An uncompressed sensor's floats, which hold a row for each agent."""
     if sensor.kind == "image" and float_image_order == "hwc":
         channels, height, width = sensor.shape
-        return values.reshape(count, height, width, channels).transpose(0, 3, 1, 2)
-    return values.reshape(count, *sensor.shape)
+        return values.reshape(len(values), height, width, channels).transpose(0, 3, 1, 2)
+    return values.reshape(len(values), *sensor.shape)
 
 
 def decode_image(data: bytes, sensor: SensorSpec, mapping: Sequence[int] = ()) -> Array:

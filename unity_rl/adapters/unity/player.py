@@ -14,11 +14,12 @@ from unity_rl.adapters.base import Env
 from unity_rl.adapters.unity import legacy, modern
 from unity_rl.adapters.unity.codec import Codec
 from unity_rl.adapters.unity.process import PlayerProcess
-from unity_rl.adapters.unity.transport import Call, Transport
+from unity_rl.adapters.unity.transport import Transport
 from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import PlayerError
 from unity_rl.spec import Actions, Parameter, Parameters, Step
 from unity_rl.wire import LEGACY_METHOD, MAX_MESSAGE_BYTES
+from unity_rl.wire.rpc import Call
 
 EDITOR_PORT = 5004
 POLL_SECONDS = 0.1

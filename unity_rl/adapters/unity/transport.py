@@ -1,61 +1,46 @@
-"""The gRPC server that one player calls. Messages pass through as bytes."""
+"""The port that one player calls. Messages pass through as bytes."""
 
+import contextlib
 import queue
+import selectors
 import socket
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from functools import partial
-from typing import Any, NamedTuple
-
-import grpc
-import psutil
 
 from unity_rl.errors import BadInputError
-from unity_rl.wire import GRPC_OPTIONS, LEGACY_METHOD, MODERN_METHOD
+from unity_rl.wire import LEGACY_METHOD, MODERN_METHOD
+from unity_rl.wire.rpc import FAILED_PRECONDITION, UNIMPLEMENTED, Call, Connection
 
 # Field 1 (the header) holding field 1 (the status) as 400, which is the same in every protocol version.
 _CLOSING = b"\x0a\x03\x08\x90\x03"
+PARTING_SECONDS = 0.5
 
 
-class Call(NamedTuple):
-    method: str
-    message: bytes
+def _listeners(port: int) -> list[socket.socket]:
+    """On IPv4's loopback and, where the machine has it, the same port of IPv6's. Port 0 is any that is free."""
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", port)))]
+        if _has_ipv6():
+            address = "::1", sockets[0].getsockname()[1]
+            sockets.append(stack.enter_context(socket.create_server(address, family=socket.AF_INET6)))
+        stack.pop_all()
+        return sockets
 
 
-def _can_bind(host: str, port: int) -> int | None:
-    try:
-        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            return int(probe.getsockname()[1])
-    except (OSError, OverflowError):  # the second for a port above 65535
-        return None
+def _has_ipv6() -> bool:
+    with contextlib.suppress(OSError), socket.create_server(("::1", 0), family=socket.AF_INET6):
+        return True
+    return False
 
 
-class _Workers:
-    """Daemon threads for gRPC. Python would wait at exit for a ThreadPoolExecutor that holds an unanswered call."""
-
-    COUNT = 2  # one for the player, one to refuse others
-
-    def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
-        for _ in range(self.COUNT):
-            threading.Thread(target=self._work, daemon=True).start()
-
-    def _work(self) -> None:
-        for future, job in iter(self._jobs.get, None):
-            try:
-                future.set_result(job())
-            except Exception as error:
-                future.set_exception(error)
-
-    def submit(self, job: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        self._jobs.put((future, partial(job, *arguments)))
-        return future
-
-    def shutdown(self) -> None:
-        for _ in range(self.COUNT):
-            self._jobs.put(None)
+def _listen(port: int | None) -> list[socket.socket]:
+    for _ in range(1 if port else 20):
+        with contextlib.suppress(OSError, OverflowError):  # the second for a port above 65535
+            return _listeners(port or 0)
+    raise BadInputError(
+        f"Cannot listen on port {port or 'any'}: another program, perhaps another trainer, is using it. "
+        "Stop that program, or choose another port with --base-port."
+    )
 
 
 class Transport:
@@ -64,72 +49,51 @@ class Transport:
     def __init__(self, port: int | None, is_handshake: Callable[[Call], bool]) -> None:
         self.on_call: Callable[[], None] = lambda: None
         self._is_handshake = is_handshake
+        self._listeners = _listen(port)
+        self.port: int = self._listeners[0].getsockname()[1]
         self._calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
-        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._peer: str | None = None
+        self._readers: dict[Connection, threading.Thread] = {}
+        self._player: Connection | None = None
+        self._unanswered: Call | None = None
+        self._dismissed = False
         self._lock = threading.Lock()
-        self._closed = self._in_call = False
-        self._workers = _Workers()
-        for _ in range(1 if port else 20):
-            if self._listen(port):
-                return
-        self._workers.shutdown()
-        raise BadInputError(
-            f"Cannot listen on port {port or 'any'}: another program, perhaps another trainer, is using it. "
-            "Stop that program, or choose another port with --base-port."
-        )
+        self._bell, self._ear = socket.socketpair()  # closing a listener does not wake a thread that waits on it
+        self._doorman = threading.Thread(target=self._accept, daemon=True)
+        self._doorman.start()
 
-    def _listen(self, wanted: int | None) -> bool:
-        hosts = ["127.0.0.1", "::1"] if _can_bind("::1", 0) else ["127.0.0.1"]
-        port = wanted or _can_bind(hosts[0], 0)
-        if not port or not all(_can_bind(host, port) for host in hosts):
-            return False
-        self.port = port
-        self._server = grpc.server(self._workers, options=[*GRPC_OPTIONS, ("grpc.so_reuseport", 0)])
-        for method in (MODERN_METHOD, LEGACY_METHOD):
-            _, service, name = method.split("/")
-            handlers = {name: grpc.unary_unary_rpc_method_handler(partial(self._exchange, method))}
-            self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
-        try:
-            for host in hosts:
-                self._server.add_insecure_port(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
-        except RuntimeError:  # taken since the probe
-            return False
-        self._server.start()
-        return True
+    def _accept(self) -> None:
+        with selectors.DefaultSelector() as selector:
+            for listener in (*self._listeners, self._ear):
+                listener.setblocking(False)
+                selector.register(listener, selectors.EVENT_READ, listener)
+            while (ready := selector.select()[0][0].data) is not self._ear:
+                with contextlib.suppress(OSError):
+                    connection = Connection(ready.accept()[0], self._admit)
+                    reader = threading.Thread(target=connection.serve, daemon=True)
+                    reader.start()
+                    self._readers = {c: t for c, t in self._readers.items() if c.is_open} | {connection: reader}
 
-    def _exchange(self, method: str, message: bytes, context: Any) -> bytes:
-        call = Call(method, message)
+    def _admit(self, connection: Connection, call: Call) -> None:
+        if call.method not in (MODERN_METHOD, LEGACY_METHOD):
+            connection.refuse(call.stream, UNIMPLEMENTED, "This port speaks only the ML-Agents protocol.")
+            return
         with self._lock:
-            if self._peer is None and self._is_handshake(call):
-                self._peer = context.peer()
+            if self._player is None and self._is_handshake(call):
+                self._player = connection
             # Two clients in one process can share a connection, but a player makes one call at a time.
-            admitted = context.peer() == self._peer and not self._in_call
-            self._in_call |= admitted
+            admitted, dismissed = connection is self._player and self._unanswered is None, self._dismissed
+            if admitted:
+                self._unanswered = call
         if not admitted:
-            context.abort(grpc.StatusCode.FAILED_PRECONDITION, "This port belongs to another player.")
-        try:
-            if self._closed:
-                return _CLOSING
+            connection.refuse(call.stream, FAILED_PRECONDITION, "This port belongs to another player.")
+        elif dismissed:
+            self.reply(_CLOSING)
+        else:
             self._calls.put(call)
             self.on_call()
-            return self._replies.get()
-        finally:
-            with self._lock:
-                self._in_call = False
 
     def player_hung_up(self) -> bool:
-        """Whether the player's connection is gone. gRPC does not tell between calls, so ask the system."""
-        if self._peer is None:
-            return False
-        try:
-            sockets = [s for s in psutil.Process().net_connections("tcp") if s.laddr and s.laddr.port == self.port]
-        except (psutil.Error, OSError):
-            return False
-        # Without even our listening socket in the list, the system is hiding them.
-        return bool(sockets) and not any(
-            s.status == psutil.CONN_ESTABLISHED and s.raddr and self._peer.endswith(f":{s.raddr.port}") for s in sockets
-        )
+        return self._player is not None and not self._player.is_open
 
     def has_call(self) -> bool:
         return not self._calls.empty()
@@ -141,14 +105,24 @@ class Transport:
             return None
 
     def reply(self, message: bytes) -> None:
-        self._replies.put(message)
+        with self._lock:
+            call, self._unanswered = self._unanswered, None
+        if call and self._player:
+            self._player.answer(call.stream, message)
 
     def dismiss(self) -> None:
         """Answer the player's waiting call, and any later one, with the closing status."""
-        self._closed = True
-        self._replies.put(_CLOSING)
+        self._dismissed = True
+        self.reply(_CLOSING)
 
     def close(self) -> None:
         self.dismiss()
-        self._server.stop(grace=0.5).wait()
-        self._workers.shutdown()
+        self._bell.close()
+        self._doorman.join()
+        for listener in (*self._listeners, self._ear):
+            listener.close()
+        for connection, reader in self._readers.items():
+            if connection is self._player:
+                reader.join(PARTING_SECONDS)  # time to read the closing status and hang up by itself
+            connection.hang_up()
+            reader.join()

@@ -1,0 +1,180 @@
+"""unity-rl beside its peers: `python benchmarks/speed.py --peers FOLDER [CASE...]`, with nothing else running.
+
+FOLDER holds an environment for each peer (mlagents, sb3, agilerl); docs/performance.md says how to make them. A peer
+that is missing is left out. mlagents-learn listens on every interface, so all runs in a network namespace (Linux).
+"""
+
+import argparse
+import contextlib
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import fmean, median
+
+import psutil
+import yaml
+
+from unity_rl.scenes.launcher import write_launcher
+
+WORKLOADS = Path(__file__).resolve().parent / "workloads"
+OFFICIAL = Path(__file__).resolve().parents[2] / "shared/unity-samples/configs"
+SEEDS = (1, 2, 3)
+RATE_DECISIONS = 36_500  # three of PPO's rollouts, with their updates
+LONGEST_RUN = 400
+
+
+def episodes(log):
+    """(seconds since the handshake, decisions, return), from the player's own log."""
+    return [tuple(map(float, line.split(","))) for line in log.read_text().split("\n")[:-1]] if log.exists() else []
+
+
+def solved_at(rows):
+    ends = (end for end in range(20, len(rows) + 1) if fmean(row[2] for row in rows[end - 20 : end]) >= 90)
+    return next((rows[end - 1][0] for end in ends), math.inf)
+
+
+def rate(rows):
+    return next((decisions / seconds for seconds, decisions, _ in rows if decisions >= RATE_DECISIONS), None)
+
+
+def train_on_ball(command, seed, is_enough, limit=LONGEST_RUN):
+    """The player's log of a run that is stopped once the log shows enough."""
+    with tempfile.TemporaryDirectory() as scratch:
+        log, output = Path(scratch, "episodes.csv"), Path(scratch, "output.txt")
+        build = write_launcher("ball", Path(scratch, "ball"), ["--behavior-name", "3DBall", "--episode-log", str(log)])
+        command = [*map(str, command), "--env", str(build), "--seed", str(seed)]
+        with output.open("w") as file:
+            trainer = psutil.Popen(command, cwd=scratch, stdout=file, stderr=file)
+        try:
+            while not is_enough(rows := episodes(log)) and (not rows or rows[-1][0] < limit):
+                if trainer.poll() is not None:
+                    assert trainer.returncode == 0, output.read_text()
+                    break
+                time.sleep(1)
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for process in [trainer, *trainer.children(recursive=True)]:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        process.kill()
+            trainer.wait()
+        return rows
+
+
+def number(python, workload, *arguments):
+    if python is None:
+        return None
+    done = subprocess.run([python, WORKLOADS / workload, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return next(float(line) for line in reversed(done.stdout.splitlines()) if line[:1].isdigit())
+
+
+def ours(*arguments):
+    return number(sys.executable, "ours.py", *arguments)
+
+
+def report(work, pairs, more_is_better=False):
+    """`pairs` holds (ours, the other) for each repeat."""
+    mine, theirs = zip(*pairs, strict=True)
+    cells = [f"{median(own):.4g} ({', '.join(f'{v:.4g}' for v in own)})" for own in (mine, theirs) if None not in own]
+    ratio = "" if None in theirs else f"{(median(mine) / median(theirs)) ** (1 if more_is_better else -1):.2f}x"
+    print(f"| {work} | {cells[0]} | {''.join(cells[1:])} | {ratio} |", flush=True)
+
+
+def training(peers):
+    us, learn = [sys.executable, "-m", "unity_rl", "train"], peers["mlagents"]
+    files = {algo: OFFICIAL / f"official-3DBall-{algo}.yaml" for algo in ("ppo", "sac")}
+    solving, rates, limit = {}, {}, LONGEST_RUN
+    for algo, file in files.items():
+        assert yaml.safe_load(file.read_text())["behaviors"]["3DBall"]["trainer_type"] == algo
+        logs = [
+            learn
+            and train_on_ball(
+                [learn.with_name("mlagents-learn"), file], seed, lambda r: solved_at(r) < math.inf and rate(r), limit
+            )
+            for seed in SEEDS
+        ]
+        # Evaluation makes decisions without learning from them, which would flatter our rate.
+        mine = [rate(train_on_ball([*us, file, "--set", "eval.every=1e9"], seed, rate)) for seed in SEEDS]
+        rates[algo] = list(zip(mine, [log and rate(log) for log in logs], strict=True))
+        report(f"Decisions a second, {algo}", rates[algo], more_is_better=True)
+        if learn:
+            solving[algo] = [solved_at(log) for log in logs]
+            print(f"mlagents-learn, {algo}: solved at {solving[algo]} s; a run ends after {limit:.0f} s", flush=True)
+            limit = min(limit, median(solving[algo]))  # only the better of the two counts
+    best = min(solving.values(), key=median, default=[None] * len(SEEDS))
+    mine = [solved_at(train_on_ball(us, seed, lambda rows: solved_at(rows) < math.inf)) for seed in SEEDS]
+    report("Seconds until 20 episodes average 90", list(zip(mine, best, strict=True)))
+
+
+def exchange(peers):
+    for agents in (12, 512):
+        with tempfile.TemporaryDirectory() as scratch:
+            build = write_launcher("ball", Path(scratch, "ball"), ["--arenas", str(agents)])
+            pairs = [(ours("exchange", build), number(peers["mlagents"], "stock_client.py", build)) for _ in SEEDS]
+        report(f"CPU ms for an exchange, {agents} agents", pairs)
+
+
+def ddpg(peers):
+    rows = [(ours("ddpg", False), ours("ddpg", True), number(peers["sb3"], "sb3_ddpg.py")) for _ in SEEDS]
+    report("DDPG update, ms, the same networks", [(plain, peer) for plain, _, peer in rows])
+    report("DDPG update, ms, ours with layer norm", [(normed, peer) for _, normed, peer in rows])
+
+
+def maddpg(peers):
+    for agents in (2, 8):
+        pairs = [(ours("maddpg", agents), number(peers["agilerl"], "agilerl_maddpg.py", agents)) for _ in SEEDS]
+        report(f"MADDPG update, ms, {agents} agents", pairs)
+
+
+def start(_):
+    def seconds():
+        began = time.perf_counter()
+        subprocess.run([Path(sys.executable).with_name("unity-rl"), "--help"], capture_output=True, check=True)
+        return time.perf_counter() - began
+
+    report("Seconds for --help", [(seconds(), None) for _ in SEEDS])
+
+
+def players(_):
+    rows = [(ours("sleeping", 8, 0), ours("sleeping", 1, 20), ours("sleeping", 1, 0)) for _ in SEEDS]
+    report("Decisions a second, 8 players against 1", [(eight, one) for eight, _, one in rows], True)
+    report("Decisions a second, 20 ms of learning against none", [(busy, one) for _, busy, one in rows], True)
+
+
+def growth(_):
+    report(
+        "Microseconds a decision, 1,000 agents against 100",
+        [(ours("decision_cost", 1000), ours("decision_cost", 100)) for _ in SEEDS],
+    )
+    report(
+        "Update, ms, 1M rows against 100k", [(ours("update_cost", 10**6), ours("update_cost", 10**5)) for _ in SEEDS]
+    )
+    report("Memory over the raw arrays, 1M rows", [(ours("memory", 10**6), None) for _ in SEEDS])
+
+
+CASES = {case.__name__: case for case in (training, exchange, ddpg, maddpg, start, players, growth)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--peers", type=Path, default=Path("peers"))
+    options = parser.parse_args()
+    if unknown := set(options.cases) - CASES.keys():
+        parser.error(f"no such case: {', '.join(unknown)}")
+    pythons = {name: options.peers.absolute() / name / "bin/python" for name in ("mlagents", "sb3", "agilerl")}
+    peers = {name: python if python.exists() else None for name, python in pythons.items()}
+    if peers["mlagents"] and "LOOPBACK_ONLY" not in os.environ:
+        isolated = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, *sys.argv]
+        os.execvpe("unshare", isolated, os.environ | {"LOOPBACK_ONLY": "1"})
+    print("| Work | unity-rl: median (each) | Against | Advantage |\n| --- | --- | --- | --: |")
+    for name in options.cases:
+        CASES[name](peers)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""unity-rl's side of each comparison: `ours.py WORKLOAD ARGUMENTS...`."""
+
+import sys
+import time
+
+import numpy as np
+import psutil
+from timing import milliseconds_each
+
+import unity_rl
+from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+
+
+def idle(env, step):
+    return {name: Actions.zeros(env.brains[name].actions, len(part.decisions)) for name, part in step.brains.items()}
+
+
+def exchange(build):
+    """Milliseconds of CPU, all threads counted. Without gravity no ball falls, so each exchange holds every agent."""
+    with unity_rl.open_env(build, parameters={"gravity": 0}) as env:
+        steps = [env.reset()]
+        return milliseconds_each(lambda: steps.append(env.step(idle(env, steps.pop()))), 3, clock=time.process_time)
+
+
+class Noise:
+    """Agents that see noise and never finish. It costs next to nothing, so what is timed is the trainer."""
+
+    def __init__(self, agents, width):
+        spec = BrainSpec("Noise", (SensorSpec("noise", (width,)),), ActionSpec(2))
+        rng = np.random.default_rng(0)
+        records = [
+            Records.of(spec, range(agents), [rng.normal(size=(agents, width))], rewards=rng.random(agents))
+            for _ in range(7)
+        ]
+        self.brains, self.ticks = {"Noise": spec}, 0
+        self._parts = [BrainStep(Records.empty(spec), decisions) for decisions in records]
+
+    def step(self, _=None):
+        self.ticks += 1
+        return Step({"Noise": self._parts[self.ticks % 7]})
+
+    reset = step
+
+
+def collect(env, agent):
+    step = env.step()
+    agent.observe(step, agent.act(step))
+
+
+def filled(agents, width, algo, rows, **settings):
+    env = Noise(agents, width)
+    agent = unity_rl.make_agent(env, algo, settings={f"agent.{key}": value for key, value in settings.items()})
+    while agent.steps < rows:
+        collect(env, agent)
+    return env, agent
+
+
+def time_update(agent):
+    (squad,) = agent.squads
+
+    def update():
+        squad.learner.updates += 1
+        squad.learner.update(squad.learner.sample())
+
+    from unity_rl.training.hardware import flushing_denormals
+
+    with flushing_denormals():
+        return milliseconds_each(update)
+
+
+def ddpg(layer_norm):
+    return time_update(filled(12, 8, "ddpg", 1000, layer_norm=layer_norm)[1])
+
+
+def maddpg(agents):
+    """An actor and a critic for each agent, as deep as the peer's."""
+    networks = {"actors": "per_agent", "critics": "per_agent", "actor_layers": [128] * 3}
+    return time_update(filled(int(agents), 24, "maddpg", 1000, **networks)[1])
+
+
+def decision_cost(agents):
+    """Microseconds to act and store, for each decision."""
+    env, agent = filled(int(agents), 8, "ddpg", 2000)
+    return milliseconds_each(lambda: collect(env, agent)) * 1000 / int(agents)
+
+
+def update_cost(rows):
+    return time_update(filled(1000, 8, "ddpg", int(rows), replay_size=int(rows), warmup_steps=10**7)[1])
+
+
+def memory(rows):
+    """What filling replay adds to the process, over each row's observation, action, reward and done flag."""
+    env, agent = filled(1000, 8, "ddpg", 5000, replay_size=int(rows), warmup_steps=10**7)
+    before, start = psutil.Process().memory_info().rss, agent.steps
+    while agent.steps < int(rows):
+        collect(env, agent)
+    return (psutil.Process().memory_info().rss - before) / ((agent.steps - start) * (4 * (8 + 2 + 1) + 1))
+
+
+def sleeping(players, update_ms):
+    """Decisions a second from players that sleep 20 ms a step, with that much learning for each exchange."""
+    with unity_rl.open_env("spread", num_envs=int(players), num_areas=4, args=["--sleep-ms", "20"]) as env:
+        agent = unity_rl.make_agent(env, "ddpg", settings={"agent.warmup_steps": 0})
+        (squad,), steps = agent.squads, [env.reset()]
+
+        def turn():
+            step = steps.pop()
+            actions = agent.act(step)
+            env.send(actions)
+            until = time.perf_counter() + float(update_ms) / 1000
+            agent.observe(step, actions)
+            while time.perf_counter() < until and squad.learner.streams.transitions:
+                squad.learner.update(squad.learner.sample())
+            steps.append(env.receive())
+
+        milliseconds_each(turn, 0.5)
+        before, began = agent.steps, time.perf_counter()
+        milliseconds_each(turn, 3, warmup=0)
+        return (agent.steps - before) / (time.perf_counter() - began)
+
+
+if __name__ == "__main__":
+    print(globals()[sys.argv[1]](*sys.argv[2:]))
