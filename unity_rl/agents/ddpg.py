@@ -5,7 +5,6 @@ DDPG is MADDPG for a team of one. Discrete actions reach the critic as one-hots.
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +14,7 @@ from unity_rl.agents.noise import SeatNoise, linear_schedule
 from unity_rl.agents.optimiser import Optimiser, Target
 from unity_rl.config.algorithms import DDPGSettings, MADDPGSettings
 from unity_rl.experience.batches import Moment, Transitions
+from unity_rl.networks.actor import Actor
 from unity_rl.networks.critic import Critic
 from unity_rl.networks.heads import Head, gumbel_like
 from unity_rl.spec import Actions
@@ -46,11 +46,7 @@ class DDPG(ReplayLearner[DDPGSettings]):
         scale = linear_schedule(settings.noise_scale, settings.noise_final or 0, settings.noise_decay, self.progress)
         noise = scale * self._noises[role].sample(turn.seats, turn.starting, self.rng)
         continuous = (head.squash(head.mean(outputs)).cpu().numpy() + noise).clip(-1, 1)
-        discrete = np.zeros((len(continuous), 0), np.int64)
-        if head.spans:
-            logits = head.logits(outputs, allowed)
-            discrete = head.best(logits + gumbel_like(logits)).cpu().numpy()
-        return Actions(continuous, discrete)
+        return Actions(continuous, head.draw_choices(outputs, allowed).cpu().numpy())
 
     def update(self, batch: Transitions) -> Metrics:
         settings, now, then = self.settings, batch.now, batch.then
@@ -58,7 +54,7 @@ class DDPG(ReplayLearner[DDPGSettings]):
         with torch.no_grad():
             next_features = self.encode(then)
             next_view = self._view(next_features, self._target_actions(next_features, then), then)
-            next_value = self.target_critic.forward(next_view).squeeze(-1).amin(0)
+            next_value = self.target_critic.forward(next_view).amin((0, -1))
             target = losses.td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
 
         features = self.encode(now)
@@ -74,7 +70,7 @@ class DDPG(ReplayLearner[DDPGSettings]):
             own_view = self._view(features, self._relaxed_actions(outputs, now), now)
             others_view = own_view if self._others_current else replay_view
             value = self.critic.first(self.view.with_own(own_view, others_view.detach())).squeeze(-1)
-            penalty = torch.cat([self._saturation(a.head, own) for a, own in zip(self.actors, outputs, strict=True)])
+            penalty = losses.by_slot(list(map(self._saturation, self.actors, outputs)))
             actor_loss = losses.weighted_mean(penalty - value, now.acted)
             self.actor_optimiser.descend(actor_loss, self.progress)
             for follower in (self.target_critic, *self._target_actors):
@@ -84,9 +80,11 @@ class DDPG(ReplayLearner[DDPGSettings]):
             metrics["Policy/Learning Rate"] = self.actor_optimiser.rate(self.progress)
         return metrics
 
-    def _saturation(self, head: Head, outputs: Tensor) -> Tensor:
+    def _saturation(self, actor: Actor, outputs: Tensor) -> Tensor:
         """Logits are free within a margin, so that even a faint preference can grow."""
-        penalty = self.settings.action_penalty * head.mean(outputs).square().sum(-1) / max(head.actions.continuous, 1)
+        head = actor.head
+        raw = head.mean(outputs)
+        penalty = (raw * raw).sum(-1) * (self.settings.action_penalty / max(head.actions.continuous, 1))
         if head.spans:
             excess = (outputs[..., head.first_choice :].abs() - LOGIT_MARGIN).relu()
             penalty = penalty + self.settings.logit_penalty * excess.square().mean(-1)

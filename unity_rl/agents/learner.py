@@ -70,7 +70,8 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
         self.progress = 0.0  # the share of the run that is done
         self.reward_scale = RewardScale()
         self.actors: list[Actor] = []
-        self.build()
+        with self.device:  # networks keep their own references to their weights, so these are made in place
+            self.build()
         columns = team_columns(team, {role.name: self.notes(role) for role in team.roles})
         self.streams = self.make_streams(columns)
         self.batcher = Batcher(team, self.streams, self.device)
@@ -101,7 +102,9 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
 
     def make_view(self, widths: Sequence[int]) -> TeamView:
         sizes = [role.size for role in self.team.roles]
-        return TeamView(sizes, widths, central=self.sharing.critic_input == "central").to(self.device)
+        return TeamView(sizes, widths, self.sharing.critic_input == "central", not self.team.independent).to(
+            self.device
+        )
 
     @property
     def critic_copies(self) -> int:

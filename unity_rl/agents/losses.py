@@ -11,6 +11,10 @@ def _same_shape(*tensors: Tensor) -> None:
         raise ValueError(f"Expected equal shapes, got {[tuple(tensor.shape) for tensor in tensors]}")
 
 
+def by_slot(by_role: Sequence[Tensor]) -> Tensor:
+    return torch.cat(list(by_role)) if len(by_role) > 1 else by_role[0]
+
+
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     """The mean where `weights` is 1. Leading axes that the weights lack, such as twin critics, are summed."""
     return (values * (weights / weights.sum().clamp_(min=1))).sum()
@@ -29,7 +33,8 @@ def td_target(*, reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor
 def td_loss(*, values: Tensor, target: Tensor, weights: Tensor) -> Tensor:
     """`values` holds one estimate of the target for each twin."""
     _same_shape(values[0], target, weights)
-    return weighted_mean((values - target).square(), weights)
+    errors = values - target
+    return weighted_mean(errors * errors, weights)
 
 
 def straight_through_gumbel(*, logits: Tensor, noise: Tensor, branches: Sequence[slice], temperature: float) -> Tensor:
@@ -63,7 +68,7 @@ def inverse_reward(*, log_probabilities: Tensor, shifted: Tensor, allowed: Tenso
 
 def factored_q(*, outputs: Tensor, choices: Tensor) -> Tensor:
     """A base value plus one term for each branch's choice. Given probabilities, this is the exact expectation."""
-    return outputs[..., 0] + (outputs[..., 1:] * choices).sum(-1) if choices.shape[-1] else outputs[..., 0]
+    return outputs[..., 0] + (outputs[..., 1:] * choices).sum(-1) if choices.shape[-1] else outputs.squeeze(-1)
 
 
 def temperature_loss(*, log_temperature: Tensor, entropy: Tensor, target: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from unity_rl.experience.streams import GOES_ON, Column, Streams, cut_every
 from unity_rl.experience.team import Role
 from unity_rl.networks.actor import as_actions
 from unity_rl.networks.critic import Critic
-from unity_rl.networks.heads import GaussianHead, gumbel_like
+from unity_rl.networks.heads import GaussianHead
 from unity_rl.networks.normaliser import ValueScale
 from unity_rl.spec import Actions, Array
 
@@ -68,11 +68,8 @@ class PPO(Learner[PPOSettings]):
     def explore(self, role: int, turn: Turn) -> Actions:
         head = self._heads[role]
         outputs, allowed = self.actors[role].decide(turn.inputs, turn.slots)
-        mean, logits = head.mean(outputs), head.logits(outputs, allowed)
-        unclipped, discrete = (
-            mean + torch.randn_like(mean) * head.log_deviation.exp(),
-            head.best(logits + gumbel_like(logits)),
-        )
+        mean, discrete = head.mean(outputs), head.draw_choices(outputs, allowed)
+        unclipped = torch.addcmul(mean, torch.randn_like(mean), head.log_deviation.exp())
         log_probability, _ = head.score(outputs, allowed, unclipped, discrete)
         return as_actions(head.squash(unclipped), discrete, unclipped=unclipped, log_probability=log_probability)
 
@@ -123,8 +120,10 @@ class PPO(Learner[PPOSettings]):
             log_ratios.append(new - role["log_probability"])
             entropies.append(entropy)
         advantages = losses.standardised(advantages, batch.acted)
-        surrogate = losses.clipped_surrogate(log_ratio=torch.cat(log_ratios), advantages=advantages, clip=self.clip)
-        entropy = losses.weighted_mean(torch.cat(entropies), batch.acted)
+        surrogate = losses.clipped_surrogate(
+            log_ratio=losses.by_slot(log_ratios), advantages=advantages, clip=self.clip
+        )
+        entropy = losses.weighted_mean(losses.by_slot(entropies), batch.acted)
         actor_loss = -losses.weighted_mean(surrogate, batch.acted) - self.entropy_bonus * entropy
 
         critic_loss = losses.td_loss(values=self._value(features, batch)[None], target=returns, weights=batch.valued)

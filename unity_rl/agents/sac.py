@@ -18,7 +18,7 @@ from unity_rl.config.algorithms import SACSettings
 from unity_rl.experience.batches import Transitions
 from unity_rl.networks.actor import as_actions
 from unity_rl.networks.critic import Critic
-from unity_rl.networks.heads import SquashedGaussianHead, gumbel_like
+from unity_rl.networks.heads import SquashedGaussianHead
 from unity_rl.spec import Actions
 
 
@@ -45,8 +45,7 @@ class SAC(ReplayLearner[SACSettings]):
 
     def choose(self, role: int, turn: Turn) -> Actions:
         outputs, allowed = self.actors[0].decide(turn.inputs)
-        logits = self.head.logits(outputs, allowed)
-        return as_actions(self.head.sample(outputs)[0], self.head.best(logits + gumbel_like(logits)))
+        return as_actions(self.head.sample(outputs)[0], self.head.draw_choices(outputs, allowed))
 
     def update(self, batch: Transitions) -> Metrics:
         (now,), (then,) = batch.now.roles, batch.then.roles
@@ -95,12 +94,16 @@ class SAC(ReplayLearner[SACSettings]):
 
     def _draw(self, features: Tensor, allowed: Tensor) -> _Draw:
         outputs = self.actors[0].body.forward(features)
-        continuous, log_density = self.head.sample(outputs)
-        log_probabilities = self.head.log_probabilities(outputs, allowed)
-        probabilities = log_probabilities.exp()
-        return _Draw(
-            continuous, probabilities, -torch.stack([log_density, (probabilities * log_probabilities).sum(-1)], -1)
-        )
+        continuous = probabilities = outputs.new_zeros(*outputs.shape[:-1], 0)
+        continuous_entropy = discrete_entropy = outputs.new_zeros(outputs.shape[:-1])
+        if self.head.actions.continuous:
+            continuous, log_density = self.head.sample(outputs)
+            continuous_entropy = -log_density
+        if self.head.spans:
+            log_probabilities = self.head.log_probabilities(outputs, allowed)
+            probabilities = log_probabilities.exp()
+            discrete_entropy = -(probabilities * log_probabilities).sum(-1)
+        return _Draw(continuous, probabilities, torch.stack([continuous_entropy, discrete_entropy], -1))
 
     def _target_entropy(self, allowed: Tensor) -> Tensor:
         """The discrete target is a share of the most that the masks leave possible, so it can always be met."""

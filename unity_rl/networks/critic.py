@@ -21,8 +21,10 @@ class TeamView(nn.Module):
     own: Tensor
     identity: Tensor
 
-    def __init__(self, role_sizes: Sequence[int], role_widths: Sequence[int], central: bool) -> None:
+    def __init__(self, role_sizes: Sequence[int], role_widths: Sequence[int], central: bool, mortal: bool = True):
+        """A lone slot is `mortal` if it still has a value to learn after its agent has gone."""
         super().__init__()
+        self._mortal = mortal
         self.role_sizes, self.slots = list(role_sizes), sum(role_sizes)
         widths = np.repeat(role_widths, role_sizes) + 1  # each member's input ends with its presence
         blocks = np.split(np.arange(widths.sum()), widths.cumsum()[:-1])
@@ -41,7 +43,7 @@ class TeamView(nn.Module):
         sources = np.hstack([np.stack(views), blank + 1 + np.arange(self.slots**2).reshape(self.slots, -1)])
         own = np.stack([np.isin(view, block) for view, block in zip(sources, blocks, strict=True)])
         self.register_buffer("sources", torch.from_numpy(sources).flatten(), persistent=False)
-        self.register_buffer("own", torch.from_numpy(own)[:, None], persistent=False)
+        self.register_buffer("own", torch.from_numpy(own)[:, None].float(), persistent=False)
         self.register_buffer(
             "identity", torch.cat([torch.zeros(1), torch.eye(self.slots).flatten()])[:, None], persistent=False
         )
@@ -49,7 +51,7 @@ class TeamView(nn.Module):
 
     def forward(self, by_role: Sequence[Tensor], present: Tensor) -> Tensor:
         if self.slots == 1:
-            return by_role[0] * present[..., None]
+            return by_role[0] * present[..., None] if self._mortal else by_role[0]
         # Features run along the first axis here, so that picking them copies whole rows.
         rows = [
             torch.cat([inputs.transpose(1, 2) * there, there], dim=1).flatten(0, 1)
@@ -60,7 +62,7 @@ class TeamView(nn.Module):
 
     def with_own(self, own: Tensor, others: Tensor) -> Tensor:
         """Each slot's view with its own member from the first, and its teammates from the second."""
-        return own if self.slots == 1 else torch.where(self.own, own, others)
+        return own if self.slots == 1 else torch.lerp(others, own, self.own)
 
 
 class Critic(nn.Module):

@@ -25,9 +25,10 @@ class Head(nn.Module):
         self.spans = actions.branch_slices
         self.first_choice = self.outputs_per_action * actions.continuous
         self.size = self.first_choice + actions.choices
-        branches = torch.tensor(actions.branches, dtype=torch.long)
-        self.register_buffer("starts", branches.cumsum(0) - branches, persistent=False)
-        self.register_buffer("branch_of", torch.repeat_interleave(branches), persistent=False)
+        starts = [span.start for span in self.spans]
+        branch_of = [branch for branch, size in enumerate(actions.branches) for _ in range(size)]
+        self.register_buffer("starts", torch.tensor(starts, dtype=torch.long), persistent=False)
+        self.register_buffer("branch_of", torch.tensor(branch_of, dtype=torch.long), persistent=False)
 
     def mean(self, outputs: Tensor) -> Tensor:
         return outputs if self.size == self.actions.continuous else outputs[..., : self.actions.continuous]
@@ -45,6 +46,13 @@ class Head(nn.Module):
 
     def best(self, scores: Tensor) -> Tensor:
         return torch.stack([scores[..., span].argmax(-1) for span in self.spans], -1) if self.spans else scores.long()
+
+    def draw_choices(self, outputs: Tensor, allowed: Tensor) -> Tensor:
+        """A sample of each branch's softmax."""
+        if not self.spans:
+            return allowed.long()
+        logits = self.logits(outputs, allowed)
+        return self.best(logits + gumbel_like(logits))
 
     def one_hot(self, discrete: Tensor) -> Tensor:
         blank = torch.zeros(*discrete.shape[:-1], self.actions.choices, device=discrete.device)
@@ -77,7 +85,7 @@ def gumbel_like(logits: Tensor) -> Tensor:
 
 
 def normal_log_density(noise: Tensor, log_deviation: Tensor) -> Tensor:
-    return -0.5 * noise.square() - log_deviation - 0.5 * math.log(2 * math.pi)
+    return torch.addcmul(-0.5 * math.log(2 * math.pi) - log_deviation, noise, noise, value=-0.5)
 
 
 class SquashedGaussianHead(Head):

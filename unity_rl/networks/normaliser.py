@@ -26,12 +26,13 @@ class Normaliser(nn.Module):
     def update(self, values: Array) -> None:
         count, mean, squares = self._moments
         before = values - mean
+        shift = before.sum(0)
         count += len(values)
-        mean += before.sum(0) / count
-        squares += (before * (values - mean)).sum(0)
-        variance = squares / count + _VARIANCE_FLOOR
+        step = shift / count
+        mean += step
+        squares += np.square(before).sum(0) - step * shift
         self.mean.copy_(torch.from_numpy(mean))
-        self.inverse_deviation.copy_(torch.from_numpy(variance**-0.5))
+        self.inverse_deviation.copy_(torch.from_numpy((squares.clip(0) / count + _VARIANCE_FLOOR) ** -0.5))
 
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.mean) * self.inverse_deviation).clamp_(-CLIP, CLIP)
@@ -54,23 +55,28 @@ class RewardScale(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self._count = self._squares = self._largest = 0.0
+        self._sums = [0.0, 0.0, 0.0]  # the count, the squares and the largest; a module's attributes are slow to set
 
     def update(self, rewards: Array) -> None:
-        self._count += len(rewards)
-        self._squares += float(np.square(rewards, dtype=np.float64).sum())
-        self._largest = max(self._largest, float(np.abs(rewards).max(initial=0)))
+        count, squares, largest = self._sums
+        squared = np.square(rewards, dtype=np.float64)
+        self._sums[:] = (
+            count + len(rewards),
+            squares + float(squared.sum()),
+            max(largest, squared.max(initial=0) ** 0.5),
+        )
 
     @property
     def unit(self) -> float:
         """Dense rewards are measured by their typical size, and sparse ones by their largest."""
-        return float(max(3 * (self._squares / max(self._count, 1)) ** 0.5, self._largest / 3)) or 1.0
+        count, squares, largest = self._sums
+        return float(max(3 * (squares / max(count, 1)) ** 0.5, largest / 3)) or 1.0
 
     def get_extra_state(self) -> Tensor:
-        return torch.tensor([self._count, self._squares, self._largest], dtype=torch.float64)
+        return torch.tensor(self._sums, dtype=torch.float64)
 
     def set_extra_state(self, state: Tensor) -> None:
-        self._count, self._squares, self._largest = state.tolist()
+        self._sums[:] = state.tolist()
 
 
 class ValueScale(nn.Module):

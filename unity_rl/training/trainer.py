@@ -19,6 +19,7 @@ from unity_rl.training.filming import film_run
 from unity_rl.training.folder import RunFolder, write_models
 from unity_rl.training.interrupts import Interrupts
 from unity_rl.training.reporter import Reporter
+from unity_rl.training.time_split import TimeSplit
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Trainer:
         self._evaluated_at, self._evaluation_steps = evaluation
         self._next_consideration = self._described_squads = 0
         self._next_checkpoint = 0.0
+        self.time_split: TimeSplit | None = None  # learning from demonstrations has none
 
     def run(self, step: Step | None) -> str:
         """Train from that step on, and return why it stopped. However it ends, the policies are exported."""
@@ -60,6 +62,8 @@ class Trainer:
                 raise
             self.save()
             self.reporter.plot()
+            if self.time_split:
+                log.info(self.time_split)
         except OSError as error:
             raise RunError(
                 f"Cannot write to {self.folder.path}: {error}. The earlier checkpoints are whole: free some space or "
@@ -70,24 +74,31 @@ class Trainer:
     def _train(self, step: Step | None) -> str:
         env, agent, run = self.env, self.agent, self.config.run
         assert env and step
+        split = self.time_split = TimeSplit(self.config.env)
         while True:
             actions = agent.act(step)
-            env.send(actions)
+            split.lap("inference")
+            split.exchange(env.send, actions)
             agent.observe(step, actions)  # from here to `receive`, the players simulate while we learn
             losses = agent.update()
+            split.lap("learning")
             self.reporter.note_step(step, agent.steps, losses)
+            split.lap("reports and saving")
             with self._interrupts.allowed():
-                step = env.receive()
+                step = split.exchange(env.receive)
             agent.least_progress = self.reporter.episodes / run.episodes if run.episodes else 0
             is_over = agent.steps >= self._length or agent.least_progress >= 1
             if is_over or self._is_evaluation_due():
-                if self._reaches_target(self._evaluate()):
+                evaluation = self._evaluate()
+                split.lap("evaluation")
+                if self._reaches_target(evaluation):
                     return "target reached"
                 if is_over:
                     return "steps done" if agent.steps >= self._length else "episodes done"
                 with self._interrupts.allowed():
-                    step = env.reset()
+                    step = split.exchange(env.reset)
             self._save_if_due()
+            split.lap("reports and saving")
 
     def _is_evaluation_due(self) -> bool:
         steps, since = self.agent.steps, self.agent.steps - self._evaluated_at
