@@ -55,6 +55,11 @@ def test_gumbel_samples_are_one_hot_with_the_softmax_gradient():
     assert_close(torch.autograd.grad(sample[0], logits)[0], tensor([slope, -slope, 0, 0, 0]))
 
 
+def test_divergence():
+    target, model = tensor([[0.5, 0.5], [0.9, 0.1]]).log(), tensor([[0.25, 0.75], [0.9, 0.1]]).log()
+    assert losses.divergence(target=target, model=model).tolist() == pytest.approx([0.5 * math.log(4 / 3), 0])
+
+
 def test_gumbel_noise_samples_the_softmax():
     logits = tensor([0.1, 0.3, 0.6]).log().expand(20_000, 3)
     assert_close((logits + gumbel_like(logits)).argmax(1).bincount() / 20_000, logits[0].exp(), atol=0.015, rtol=0)

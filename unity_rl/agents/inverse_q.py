@@ -3,7 +3,8 @@
 An expert who picks by the softmax of Q gives log p(a|s) = r(s,a) + S(s,a) - V(s), where the shifted value S is the
 discounted future part of Q. The paper moves r(s,a) towards that relation one demonstrated action at a time. Here all
 actions move at once to the fixed point of that step, with the free offset of each state chosen so that its rewards
-average zero. Actions that a state's demonstrations lack are then valued too.
+average zero. Actions that a state's demonstrations lack are then valued too. Q learns from that fixed point itself,
+since the reward network's small errors would turn into wrong choices.
 """
 
 from collections.abc import Mapping
@@ -23,6 +24,9 @@ from unity_rl.experience.team import Role
 from unity_rl.networks.heads import SoftmaxHead
 from unity_rl.networks.mlp import MLP
 from unity_rl.spec import Actions, Array
+
+# Squared errors spend a network on each state's level, which is large, while the policy rests on small differences.
+CHOICE_WEIGHT = 20.0
 
 
 class _Plan(nn.Module):
@@ -60,7 +64,6 @@ class InverseQ(Learner[InverseQSettings]):
         # Beside the actor, so that the best checkpoint keeps the reward and the baseline that belong to its encoder.
         self.classifier, self.reward = network(), network()
         self.policies.extend([self.classifier, self.reward])
-        self.target_reward = Target(self.reward)
         self.expert_plan, self.constrained_plan = _Plan(network(), network()), _Plan(actor.body, network())
         values = [part for plan in (self.expert_plan, self.constrained_plan) for part in (plan.q, plan.shifted)]
         self.optimiser = Optimiser([actor.encoder, self.classifier, self.reward, *values], settings.lr, settings)
@@ -91,14 +94,13 @@ class InverseQ(Learner[InverseQSettings]):
         features = features.detach()  # only the classifier trains the encoder: the others chase moving targets
         with torch.no_grad():
             (next_features,) = self.encode(batch.then)
-            wanted_reward = losses.inverse_reward(
+            reward = losses.inverse_reward(
                 log_probabilities=log_p.clamp(min=settings.least_log_probability),
                 shifted=self.expert_plan.target_shifted.forward(features),
                 allowed=now["allowed"],
                 branches=head.spans,
             )
-            reward = self.target_reward.forward(features)
-        reward_loss = losses.weighted_mean((self.reward.forward(features) - wanted_reward).square(), now["allowed"])
+        reward_loss = losses.weighted_mean((self.reward.forward(features) - reward).square(), now["allowed"])
 
         shifted_loss = q_loss = torch.zeros((), device=self.device)
         for plan, next_allowed in ((self.expert_plan, then["allowed"]), (self.constrained_plan, then["permitted"] > 0)):
@@ -111,7 +113,10 @@ class InverseQ(Learner[InverseQSettings]):
             shifted_loss = shifted_loss + losses.weighted_mean(
                 (plan.shifted.forward(features) - future).square(), taken
             )
-            q_loss = q_loss + losses.weighted_mean((plan.q.forward(features) - wanted_q).square(), now["allowed"])
+            q = plan.q.forward(features)
+            log_policy, wanted_log_policy = (head.log_probabilities(own, now["allowed"]) for own in (q, wanted_q))
+            q_loss = q_loss + losses.weighted_mean((q - wanted_q).square(), now["allowed"])
+            q_loss = q_loss + CHOICE_WEIGHT * losses.divergence(target=wanted_log_policy, model=log_policy).mean()
 
         self.optimiser.descend(classifier_loss + reward_loss + shifted_loss + q_loss, self.progress)
         self.follow_targets(settings.tau)

@@ -66,6 +66,12 @@ def inverse_reward(*, log_probabilities: Tensor, shifted: Tensor, allowed: Tenso
     return torch.cat([eta[..., b] - mean for b, mean in zip(branches, means, strict=True)], -1)
 
 
+def divergence(*, target: Tensor, model: Tensor) -> Tensor:
+    """Kullback-Leibler, from log probabilities along the last axis."""
+    _same_shape(target, model)
+    return (target.exp() * (target - model)).sum(-1)
+
+
 def factored_q(*, outputs: Tensor, choices: Tensor) -> Tensor:
     """A base value plus one term for each branch's choice. Given probabilities, this is the exact expectation."""
     return outputs[..., 0] + (outputs[..., 1:] * choices).sum(-1) if choices.shape[-1] else outputs.squeeze(-1)

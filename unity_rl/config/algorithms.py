@@ -95,8 +95,8 @@ class ReplaySettings(AgentSettings):
 
 
 class DDPGSettings(ActorCriticSettings, ReplaySettings):
-    noise: Literal["ou", "gaussian"] = setting("ou", "Exploration noise: Ornstein-Uhlenbeck, or independent Gaussian.")
-    noise_scale: float = setting(0.3, "The noise's standard deviation at the start.", ge=0)
+    noise: Literal["ou", "gaussian"] = setting("gaussian", "Exploration noise: Ornstein-Uhlenbeck, or independent.")
+    noise_scale: float = setting(0.2, "The noise's standard deviation at the start.", ge=0)
     noise_final: float | None = setting(None, "The deviation after decay. Default: a quarter of noise_scale.", ge=0)
     noise_decay: float = setting(0.5, "The share of the run over which the noise decays.", gt=0, le=1)
     ou_theta: float = setting(0.15, "How fast Ornstein-Uhlenbeck noise returns to zero.", gt=0, le=1)
@@ -137,6 +137,9 @@ class SharingSettings(Section):
 class MADDPGSettings(SharingSettings, DDPGSettings):
     uses_teams = True
 
+    # Teammates find what pays together only by straying far, and for some time.
+    noise: Literal["ou", "gaussian"] = variant(DDPGSettings, "noise", "ou")
+    noise_scale: float = variant(DDPGSettings, "noise_scale", 0.3)
     other_actions: Literal["replay", "current"] = setting(
         "replay", "The other agents' actions in the actor's loss: from replay, or from their current actors."
     )
@@ -151,7 +154,8 @@ class MADDPGSettings(SharingSettings, DDPGSettings):
 
 
 class MATD3Settings(TD3Settings, MADDPGSettings):
-    pass
+    noise: Literal["ou", "gaussian"] = variant(DDPGSettings, "noise", "ou")
+    noise_scale: float = variant(DDPGSettings, "noise_scale", 0.3)
 
 
 class DQNSettings(ReplaySettings):
