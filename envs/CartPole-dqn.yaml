@@ -1,4 +1,4 @@
 # Gymnasium's CartPole with DQN.
-env: {path: "gym:CartPole-v1"}
+env: {path: "gym:CartPole-v1", num_envs: 8}
 run: {steps: 100000}
-agent: {algo: dqn, update_every: 4}
+agent: {algo: dqn, update_every: 8}

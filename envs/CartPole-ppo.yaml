@@ -1,4 +1,4 @@
 # Gymnasium's CartPole with PPO.
-env: {path: "gym:CartPole-v1"}
+env: {path: "gym:CartPole-v1", num_envs: 8}
 run: {steps: 100000}
 agent: {algo: ppo}

@@ -2,6 +2,10 @@ import csv
 import errno
 import shutil
 import signal
+import subprocess
+import sys
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import unity_rl
 from benchmarks import faults
+from tests import fake_player as fake
 from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.files import safe_name
@@ -197,3 +202,39 @@ def test_killed_runs_resume_and_leave_no_player(tmp_path):
     trainer.send_signal(signal.SIGTERM)
     assert trainer.wait(60) == 0
     assert faults.newest_checkpoint(tmp_path) == before + 2
+
+
+def test_a_second_interrupt_leaves_at_once_with_the_last_checkpoint_whole(tmp_path):
+    """Both arrive inside the second save, before it is complete."""
+    code = f"""
+import signal, unity_rl
+from unity_rl.training import checkpoints
+write = checkpoints._write_arrays
+def interrupted(*arguments):
+    if any(checkpoints.Path({str(tmp_path)!r}).glob("run/checkpoints/[0-9]*/state.json")):
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+    return write(*arguments)
+checkpoints._write_arrays = interrupted
+unity_rl.train(steps=100, run_id="run", results_dir={str(tmp_path)!r}, settings={BRIEF})
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 130
+    assert resume(tmp_path, 100).stopped_because == "steps done"
+
+
+def test_stopping_play_in_the_editor_saves_and_waits_for_play(tmp_path):
+    port, saved = fake.free_port(), []
+
+    def play_twice():
+        ticks = [fake.first(fake.record(0)), *[fake.later(fake.record(0))] * 20]
+        fake.FakePlayer(port, [*ticks, fake.QUITTING]).join()
+        folder, deadline = RunFolder(tmp_path / "run"), time.monotonic() + fake.PATIENCE
+        while len(checkpoints.numbered(folder)) < 2 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        saved.append(checkpoints.newest(folder).state["steps"])
+        fake.FakePlayer(port, ticks + ticks[1:] * 5)
+
+    threading.Thread(target=play_twice, daemon=True).start()
+    settings = {"env.base_port": port, "eval.max_steps": 5, "eval.every": 10**6}
+    run = unity_rl.train(env="editor", steps=40, run_id="run", results_dir=tmp_path, settings=settings, quiet=True)
+    assert (saved, run.steps) == ([21], 40)

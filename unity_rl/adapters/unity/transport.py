@@ -117,9 +117,9 @@ class Transport:
 
     def close(self) -> None:
         self.dismiss()
-        self._bell.close()
+        self._bell.send(b".")
         self._doorman.join()
-        for listener in (*self._listeners, self._ear):
+        for listener in (*self._listeners, self._ear, self._bell):
             listener.close()
         for connection, reader in self._readers.items():
             if connection is self._player:
