@@ -9,7 +9,7 @@ import numpy as np
 
 import unity_rl
 from unity_rl.scenes.academy import Academy
-from unity_rl.scenes.grid import Grid, GridVector
+from unity_rl.scenes.grid import CELLS, LEADS_TO, MOVES, SIDE, Grid, GridVector
 from unity_rl.spec import Actions, best_allowed
 from unity_rl.training.demonstrating import record_episodes
 
@@ -18,16 +18,24 @@ RIGHT = 4
 QUIET = {"quiet": True, "settings": {"run.threads": 1}}
 
 
-def record_expert(scene, seed, path, episodes, slips=0.0):
-    """The scripted expert, which moves at random in that share of its decisions."""
+def softmax_choices(scene, rng):
+    """The expert that the method assumes: each step that a move wastes makes it e^1.2 times less likely."""
+    pit, goal, agent = scene.cells.T
+    distance = np.where(goal[:, None] == CELLS, 0.0, np.inf)
+    for _ in range(2 * SIDE):
+        distance = np.minimum(distance, distance[:, LEADS_TO].min(2) + 1)
+        distance[np.arange(scene.arenas), pit] = np.inf
+    scores = -1.2 * np.take_along_axis(distance, LEADS_TO[agent], 1)
+    return best_allowed(MOVES, scores + rng.gumbel(size=scores.shape), scene.allowed(0)[:, 0])
+
+
+def record_expert(scene, seed, path, episodes, softmax=False):
     academy, rng = Academy(scene(64, np.random.default_rng(seed))), np.random.default_rng(seed)
     ((name, spec),) = academy.brains.items()
 
-    def act(step):
-        expert = academy.expert_actions()[name]
-        random = Actions.random(spec.actions, step.brains[name].decisions.allowed, rng)
-        slipping = rng.random(expert.discrete.shape) < slips
-        return {name: Actions(expert.continuous, np.where(slipping, random.discrete, expert.discrete))}
+    def act(_):
+        best = academy.expert_actions()[name]
+        return {name: Actions(best.continuous, softmax_choices(academy.scene, rng)) if softmax else best}
 
     return fmean(record_episodes(academy, academy.reset(), act, spec, path, episodes))
 
@@ -62,13 +70,13 @@ def goal_rate_behind_wall(choose, seed):
 
 
 def forbidden(seed, out):
-    """Planning needs to have seen where other moves lead, so this expert slips."""
+    """Planning needs to have seen where other moves lead, and what they cost, so this expert is the softmax one."""
     from unity_rl.export.model import Model
 
-    record_expert(GridVector, seed, out / "slipping.demo", 4000, slips=0.3)
-    settings = {"run.threads": 1, "agent.gamma": 0.95}
+    record_expert(GridVector, seed, out / "softmax.demo", 4000, softmax=True)
+    settings = {"run.threads": 1, "agent.gamma": 0.95, "agent.least_log_probability": -15}
     run = unity_rl.train(
-        demos=out / "slipping.demo", constraints=wall, seed=seed, results_dir=out, settings=settings, quiet=True
+        demos=out / "softmax.demo", constraints=wall, seed=seed, results_dir=out, settings=settings, quiet=True
     )
     learnt, model = unity_rl.load_reward(run, final=True), Model(run.path / "final" / "Grid.onnx")
     choosers = {

@@ -16,7 +16,6 @@ from pathlib import Path
 from statistics import fmean, median
 
 import psutil
-import yaml
 
 from unity_rl.scenes.launcher import write_launcher
 
@@ -89,7 +88,6 @@ def training(peers):
     files = {algo: OFFICIAL / f"official-3DBall-{algo}.yaml" for algo in ("ppo", "sac")}
     solving, rates, limit = {}, {}, LONGEST_RUN
     for algo, file in files.items():
-        assert yaml.safe_load(file.read_text())["behaviors"]["3DBall"]["trainer_type"] == algo
         logs = [
             learn
             and train_on_ball(
@@ -108,6 +106,12 @@ def training(peers):
     best = min(solving.values(), key=median, default=[None] * len(SEEDS))
     mine = [solved_at(train_on_ball(us, seed, lambda rows: solved_at(rows) < math.inf)) for seed in SEEDS]
     report("Seconds until 20 episodes average 90", list(zip(mine, best, strict=True)))
+
+
+def ceiling(_):
+    with tempfile.TemporaryDirectory() as scratch:
+        build = write_launcher("ball", Path(scratch, "ball"))
+        report("Decisions a second, idle actions", [(ours("ceiling", build), None) for _ in SEEDS])
 
 
 def exchange(peers):
@@ -156,7 +160,7 @@ def growth(_):
     report("Memory over the raw arrays, 1M rows", [(ours("memory", 10**6), None) for _ in SEEDS])
 
 
-CASES = {case.__name__: case for case in (training, exchange, ddpg, maddpg, start, players, growth)}
+CASES = {case.__name__: case for case in (training, ceiling, exchange, ddpg, maddpg, start, players, growth)}
 
 
 def main():

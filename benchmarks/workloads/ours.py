@@ -22,6 +22,15 @@ def exchange(build):
         return milliseconds_each(lambda: steps.append(env.step(idle(env, steps.pop()))), 3, clock=time.process_time)
 
 
+def ceiling(build):
+    """Decisions a second with no policy and no learning: all that the player and the wire allow."""
+    with unity_rl.open_env(build, parameters={"gravity": 0}) as env:
+        steps = [env.reset()]
+        return (
+            steps[0].decision_count * 1000 / milliseconds_each(lambda: steps.append(env.step(idle(env, steps.pop()))))
+        )
+
+
 class Noise:
     """Agents that see noise and never finish. It costs next to nothing, so what is timed is the trainer."""
 
