@@ -38,7 +38,7 @@ def test_observations_fit_the_spec(name):
                         assert np.array_equal((values * 255).round().astype(np.uint8) / np.float32(255), values)
 
 
-@every_scene
+@pytest.mark.parametrize("name", [name for name in SCENES if name != "soccer"])  # its two sides' returns cancel
 def test_the_expert_clearly_beats_random(name, monkeypatch):
     monkeypatch.setattr(SCENES[name], "max_ticks", min(SCENES[name].max_ticks, 500))
     expert, random = (scripted_scores(name, policy, episodes=32)["return"] for policy in ("expert", "random"))

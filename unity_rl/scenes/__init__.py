@@ -7,6 +7,7 @@ from unity_rl.scenes.grid import Grid, GridVector
 from unity_rl.scenes.herd import Herd
 from unity_rl.scenes.scene import Scene
 from unity_rl.scenes.signal import Signal
+from unity_rl.scenes.soccer import Soccer
 from unity_rl.scenes.spread import Spread
 from unity_rl.scenes.tennis import Tennis
 
@@ -16,6 +17,7 @@ SCENES: dict[str, type[Scene]] = {
     "spread": Spread,
     "signal": Signal,
     "herd": Herd,
+    "soccer": Soccer,
     "grid": Grid,
     "grid-vector": GridVector,
     "forage": Forage,
