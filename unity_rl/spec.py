@@ -1,6 +1,7 @@
 """The plain arrays that every layer speaks."""
 
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple, Self
@@ -10,8 +11,41 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Runtime = Literal["sentis", "barracuda", "legacy"]
-Parameter = float
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A parameter that the scene draws anew each time it reads it."""
+
+    kind: Literal["uniform", "gaussian", "ranges"]
+    pairs: tuple[tuple[float, float], ...]  # lowest and highest, or mean and deviation; only `ranges` has several
+    seed: int | None = None
+
+    def seed_for(self, name: str, player_seed: int) -> int:
+        """Without a seed of its own, each parameter of each player draws other values."""
+        return (player_seed + zlib.crc32(name.encode())) % 2**31 if self.seed is None else self.seed
+
+    def drawer(self, seed: int) -> Callable[[int], Array]:
+        """A function that draws that many values. As in Unity, a range's chance follows its width."""
+        rng, pairs = np.random.default_rng(seed % 2**32), np.array(self.pairs)
+        if self.kind != "ranges":
+            return lambda count: (rng.normal if self.kind == "gaussian" else rng.uniform)(*self.pairs[0], count)
+        widths = np.ptp(pairs, axis=1) + 1e-12
+        return lambda count: np.asarray(rng.uniform(*rng.choice(pairs, count, p=widths / widths.sum()).T))
+
+    def __str__(self) -> str:
+        return f"{self.kind} " + ", ".join(f"[{first:g}, {second:g}]" for first, second in self.pairs)
+
+
+Parameter = float | Sampler
 Parameters = Mapping[str, Parameter]  # of the environment, by name
+
+
+def drawer_of(name: str, value: Parameter, player_seed: int) -> Callable[[int], Array]:
+    if isinstance(value, Sampler):
+        return value.drawer(value.seed_for(name, player_seed))
+    return lambda count: np.full(count, value)
+
 
 # Unity's agent and group ids are 32-bit. Each player's are shifted by its own multiple of this.
 PLAYER_STRIDE = 1 << 32
@@ -66,6 +100,11 @@ class ActionSpec:
 def behavior_of(brain: str) -> str:
     """`Striker` for the brain `Striker?team=1`."""
     return brain.partition("?team=")[0]
+
+
+def side_of(brain: str) -> str:
+    """Who a brain plays for: its Unity team id, or itself where the protocol has none."""
+    return brain.partition("?team=")[2] or brain
 
 
 @dataclass(frozen=True)
@@ -193,6 +232,11 @@ class Step:
 
     def abandons(self, agent_id: int) -> bool:
         return player_of(agent_id) in self.restarted or agent_id in self.dropped
+
+    def only(self, keep: Callable[[str], bool]) -> "Step":
+        """The same step with some of its brains."""
+        brains = {brain: part for brain, part in self.brains.items() if keep(brain)}
+        return Step(brains, self.stats, self.restarted, self.dropped)
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,19 @@ from unity_rl.adapters.unity.observations import is_record_only
 from unity_rl.config.settings import EnvSettings
 from unity_rl.scenes.academy import Academy
 from unity_rl.scenes.options import PlayerOptions
-from unity_rl.spec import Actions, Array, BrainSpec, Parameters, Step
+from unity_rl.spec import Actions, Array, BrainSpec, Parameters, Step, drawer_of
 
 
 class InProcessScene(Env):
     def __init__(self, options: PlayerOptions, settings: EnvSettings, seed: int) -> None:
         self._academy = Academy(options.build_scene(seed), options.camera, options.behavior_name)
-        self._settings = settings
+        self._settings, self._seed = settings, seed
         self._actions: Mapping[str, Actions] = {}
         self.brains = {}
         self.description = "simulated in this process"
 
     def set_parameters(self, parameters: Parameters) -> None:
-        self._academy.scene.samplers.update({name: lambda _, v=value: v for name, value in parameters.items()})
+        self._academy.scene.samplers.update({name: drawer_of(name, v, self._seed) for name, v in parameters.items()})
 
     def reset(self) -> Step:
         return self._noting_brains(dataclasses.replace(self._academy.reset(), restarted=(0,)))

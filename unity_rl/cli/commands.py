@@ -1,5 +1,6 @@
 """One function for each command. Nothing heavy is imported until one runs."""
 
+import dataclasses
 import json
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 from typer import Argument, Context, Option
 
 import unity_rl
+from unity_rl.cli import mlagents_flags as upstream
 
 app = typer.Typer(
     help="Train agents in Unity ML-Agents builds, and take them back into Unity as ONNX.",
@@ -36,7 +38,7 @@ Final = Annotated[bool, Option("--final", help="Take the run's last policies, no
 
 _FLAG_SECTIONS = {
     "env": ("num_envs", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale"),
-    "run": ("device", "live"),
+    "run": ("device", "live", "initialize_from", "ignore_unsupported"),
     "gif": ("brain", "sensor"),
 }
 
@@ -46,6 +48,7 @@ def _settings(context: Context, assignments: list[str] | None) -> dict[str, Any]
     from unity_rl.config.loading import parse_assignments
 
     flags = {f"{section}.{key}": context.params.get(key) for section, keys in _FLAG_SECTIONS.items() for key in keys}
+    flags |= upstream.settings(context.params)
     given = {key: value for key, value in (flags | {"env.args": context.obj}).items() if value is not None}
     return parse_assignments(assignments or []) | {key: value for key, value in given.items() if value is not False}
 
@@ -68,7 +71,7 @@ def _scores(scores: dict[str, Any]) -> list[str]:
 @app.command(epilog=_PLAYER_ARGUMENTS)
 def train(
     context: Context,
-    config: Annotated[str | None, Argument(metavar="[CONFIG.yaml]")] = None,
+    config: Annotated[str | None, Argument(metavar="[CONFIG.yaml]", help="Ours, or mlagents-learn's.")] = None,
     env: Env = None,
     algo: Annotated[str | None, Option(help="`unity-rl settings` lists them. Default: from the scene.")] = None,
     steps: Annotated[str | None, Option(metavar="N", help="Agent decisions to train for.")] = None,
@@ -78,7 +81,7 @@ def train(
     num_envs: Annotated[int | None, Option(help="Players to run side by side.")] = None,
     num_areas: Annotated[int | None, Option(help="Training areas in each player.")] = None,
     demos: Demos = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with the run, from its newest checkpoint.")] = False,
+    resume: Annotated[bool, Option("--resume", "--load", help="Go on from the run's newest checkpoint.")] = False,
     force: Annotated[bool, Option("--force", help="Replace the run if it exists.")] = False,
     timeout_wait: TimeoutWait = None,
     base_port: BasePort = None,
@@ -86,13 +89,29 @@ def train(
     no_graphics: NoGraphics = False,
     time_scale: TimeScale = None,
     live: Annotated[bool, Option("--live", help="Show the reward plot in a window.")] = False,
+    self_play: Annotated[bool, Option("--self-play", help="Teams take turns against past policies.")] = False,
+    initialize_from: upstream.InitializeFrom = None,
+    inference: upstream.Inference = False,
+    deterministic: upstream.Deterministic = False,
+    ignore_unsupported: upstream.IgnoreUnsupported = False,
+    width: upstream.Engine = None,
+    height: upstream.Engine = None,
+    quality_level: upstream.Engine = None,
+    target_frame_rate: upstream.Engine = None,
+    capture_frame_rate: upstream.Engine = None,
+    max_lifetime_restarts: upstream.MaxRestarts = None,
+    restarts_rate_limit_n: upstream.RateLimit = None,
+    restarts_rate_limit_period_s: upstream.RateLimit = None,
+    no_graphics_monitor: upstream.Monitor = False,
+    obsolete: upstream.Obsolete = False,
     assignments: Set = None,
 ) -> None:
-    """Train, and export the best policy."""
+    """Train, and export the best policy. It takes mlagents-learn's files and flags too."""
     named = {"env": env, "algo": algo, "steps": steps, "seed": seed, "run_id": run_id, "results_dir": results_dir}
-    run = unity_rl.train(
-        config, **named, demos=demos, settings=_settings(context, assignments), resume=resume, force=force
-    )
+    mode = {"resume": resume, "force": force, "inference": inference, "deterministic": deterministic}
+    settings = ({"agent.self_play": {}} if self_play else {}) | _settings(context, assignments)
+    upstream.note_idle_flags(context.params)
+    run = unity_rl.train(config, **named, **mode, demos=demos, settings=settings)
     _say(f"Stopped after {run.steps:,} steps and {run.seconds:.0f} s: {run.stopped_because}.", *_scores(run.scores))
     if held := run.held_out:
         _say(
@@ -106,6 +125,9 @@ def train(
 def evaluate(
     context: Context,
     source: Source,
+    against: Annotated[
+        list[str] | None, Option(metavar="RUN | MODEL.onnx", help="Plays the other teams. Repeat it for more files.")
+    ] = None,
     env: Env = None,
     episodes: Annotated[int, Option(help="For each brain, rounded up to an equal number for each agent.")] = 10,
     max_steps: Annotated[int | None, Option(help="Cut the evaluation short after this many decisions.")] = None,
@@ -120,14 +142,21 @@ def evaluate(
     time_scale: TimeScale = None,
     assignments: Set = None,
 ) -> None:
-    """Score a run or ONNX files."""
+    """Score a run or ONNX files, or play two against each other."""
+    if not against and len(source) == 2 and not any(name.lower().endswith(".onnx") for name in source):
+        source, against = source[:1], source[1:]
     named = {"episodes": episodes, "max_steps": max_steps, "realtime": realtime, "sample": sample, "final": final}
-    result = unity_rl.evaluate(source, env=env, seed=seed, **named, settings=_settings(context, assignments))
+    settings = _settings(context, assignments)
+    result = unity_rl.evaluate(source, against=against or None, env=env, seed=seed, **named, settings=settings)
+    outcomes = result.outcomes if against else {}
     if as_json:
         scores = {name: {"mean": s.mean, "std": s.std, "episodes": s.episodes} for name, s in result.brains.items()}
+        for name, rates in outcomes.items():
+            scores[name] |= dataclasses.asdict(rates)
         print(json.dumps({"brains": scores}))
     else:
-        _say(*_scores(result.brains), *(f"{name}: {value:.4g}" for name, value in result.stats.items()))
+        _say(*_scores(result.brains), *(f"{name} {rates}" for name, rates in outcomes.items()))
+        _say(*(f"{name}: {value:.4g}" for name, value in result.stats.items()))
 
 
 @app.command(epilog=_PLAYER_ARGUMENTS)

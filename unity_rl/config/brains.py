@@ -1,11 +1,14 @@
 """Turns the `agent` and `brains` sections into one behaviour's settings."""
 
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
+from pydantic import field_validator
+
 from unity_rl.config.algorithms import ALGORITHMS, AgentSettings
-from unity_rl.config.section import Key, Sources, locate, validate
-from unity_rl.config.settings import Config
+from unity_rl.config.section import Key, Section, Sources, Whole, locate, setting, validate
+from unity_rl.config.settings import DEFAULT_STEPS, Config, SelfPlaySettings
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.spec import ActionSpec
 
@@ -15,10 +18,72 @@ ROUTING_KEYS = {
     "policy": "Under `brains`: behaviours that give the same name here share one policy.",
     "frozen": "Under `brains`: an ONNX file that plays this behaviour, which is then not trained.",
 }
+OTHERS = "*"  # under `brains`: every behaviour that is not named there
+
+
+class Regime(Section):
+    """For how long a behaviour learns, and against whom. No learner sees these keys."""
+
+    max_steps: Whole | None = setting(
+        None, "A behaviour stops learning after this many of its own decisions; the run ends when all have.", ge=1
+    )
+    self_play: SelfPlaySettings | None = setting(
+        None, "`true`, or the keys below: one team learns at a time, against past policies."
+    )
+
+    @field_validator("self_play", mode="before")
+    @classmethod
+    def _switch(cls, given: Any) -> Any:
+        return {"true": {}, "false": None}.get(str(given).lower(), given)
+
+
+def own_settings(config: Config, behavior: str) -> dict[str, Any]:
+    return config.brains.get(behavior, config.brains.get(OTHERS, {}))
+
+
+def listed_behaviors(config: Config) -> list[str]:
+    return [name for name in config.brains if name != OTHERS]
 
 
 def _given(config: Config, behavior: str) -> dict[str, Any]:
-    return config.agent | config.brains.get(behavior, {})
+    return config.agent | own_settings(config, behavior)
+
+
+def _regime(values: Mapping[str, Any], at: Key = (), sources: Sources | None = None) -> Regime:
+    return validate(Regime, {key: values[key] for key in Regime.model_fields if key in values}, at, sources)
+
+
+def regime_of(config: Config, behavior: str) -> Regime:
+    if frozen_model(config, behavior):
+        return Regime()
+    given, common = _given(config, behavior), config.agent.get("self_play")
+    if isinstance(common, dict) and isinstance(given["self_play"], dict):
+        given["self_play"] = common | given["self_play"]
+    return _regime(given)
+
+
+def all_regimes(config: Config) -> list[Regime]:
+    """Those that any behaviour could get."""
+    return [regime_of(config, name) for name in (OTHERS, *config.brains)]
+
+
+def step_limit(config: Config, behavior: str) -> int | None:
+    """The decisions that a behaviour learns from, or None if it learns until the run ends."""
+    return regime_of(config, behavior).max_steps or (None if config.run.steps else DEFAULT_STEPS)
+
+
+def learning_length(config: Config, behaviors: Collection[str]) -> int:
+    """The most decisions that these behaviours can learn from together."""
+    total = sum(step_limit(config, behavior) or config.run.steps or 1 for behavior in behaviors)
+    return min(total, config.run.steps or total)
+
+
+def starting_run(config: Config) -> str | None:
+    """The path that run.initialize_from stands for."""
+    if (name := config.run.initialize_from) is None:
+        return None
+    beside = Path(config.run.results_dir) / name
+    return str(beside) if beside.expanduser().exists() else name
 
 
 def asked_algorithm(config: Config, behavior: str) -> str | None:
@@ -26,7 +91,7 @@ def asked_algorithm(config: Config, behavior: str) -> str | None:
 
 
 def policy_name(config: Config, behavior: str) -> str:
-    return str(config.brains.get(behavior, {}).get("policy") or behavior)
+    return str(own_settings(config, behavior).get("policy") or behavior)
 
 
 def frozen_model(config: Config, behavior: str) -> str | None:
@@ -47,9 +112,12 @@ def choose_algorithm(config: Config, behavior: str, actions: ActionSpec, grouped
 def settings_for(config: Config, behavior: str, algo: str) -> AgentSettings:
     """Keys of `agent` that this algorithm lacks are left for other brains; `check_all_used` sees to those."""
     kind = ALGORITHMS[algo]
-    own = config.brains.get(behavior, {})
+    own = own_settings(config, behavior)
     _check_keys(own, [algo], ("brains", behavior), None)
-    values = {key: value for key, value in _given(config, behavior).items() if key in kind.model_fields}
+    start = dict.fromkeys(("init_actors", "init_critics"), starting_run(config)) if config.run.initialize_from else {}
+    given = _given(config, behavior)
+    given |= {key: given.get(key) or run for key, run in start.items()}
+    values = {key: value for key, value in given.items() if key in kind.model_fields}
     return validate(kind, values, ("brains", behavior) if own else ("agent",))
 
 
@@ -63,8 +131,9 @@ def check_early(config: Config, sources: Sources) -> None:
     sections: dict[Key, dict[str, Any]] = {("agent",): config.agent}
     sections |= {("brains", name): values for name, values in config.brains.items()}
     for at, values in sections.items():
+        _regime(values, at, sources)
         for key in ROUTING_KEYS.keys() & values.keys():
-            if key != "algo" and at == ("agent",):
+            if (key != "algo" and at == ("agent",)) or (key == "frozen" and at == ("brains", OTHERS)):
                 raise BadInputError(f"{locate((*at, key), sources)}'{key}' belongs under brains.<behaviour name>.")
             if not isinstance(values[key], str | None):
                 raise BadInputError(f"{locate((*at, key), sources)}{'.'.join(at)}.{key} should be one name.")
@@ -74,6 +143,11 @@ def check_early(config: Config, sources: Sources) -> None:
             )
         if values.get("frozen") and len(values) > 1:
             raise BadInputError(f"{locate(at, sources)}A frozen brain is not trained: remove its other settings.")
+    for name, lessons in config.curriculum.items():
+        for criteria in filter(None, (lesson.completion_criteria for lesson in lessons)):
+            regimes = [regime_of(config, criteria.behavior)] if criteria.behavior else all_regimes(config)
+            if criteria.measure == "elo" and not any(regime.self_play for regime in regimes):
+                raise BadInputError(f"A lesson of '{name}' ends on elo, which needs self_play for its behaviour.")
     overridden = [values["algo"] for values in config.brains.values() if values.get("algo")]
     for at, values in sections.items():
         asked = values.get("algo") or config.agent.get("algo")
@@ -85,6 +159,7 @@ def check_early(config: Config, sources: Sources) -> None:
 
 def _check_keys(values: Mapping[str, Any], algorithms: Collection[str], at: Key, sources: Sources | None) -> None:
     known = {key for algo in algorithms for key in ALGORITHMS[algo].model_fields} | ROUTING_KEYS.keys()
+    known |= Regime.model_fields.keys()
     for key in values:
         if key in known:
             continue

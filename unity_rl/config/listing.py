@@ -4,15 +4,17 @@ import json
 from collections.abc import Iterator
 
 from unity_rl.config.algorithms import ALGORITHMS
-from unity_rl.config.brains import ROUTING_KEYS
+from unity_rl.config.brains import ROUTING_KEYS, Regime
+from unity_rl.config.parameters import Criteria, Lesson
 from unity_rl.config.section import Section
-from unity_rl.config.settings import Config
+from unity_rl.config.settings import Config, SelfPlaySettings
 from unity_rl.errors import BadInputError, suggest
 
 
 def _lines(prefix: str, kind: type[Section]) -> Iterator[str]:
     for key, field in kind.model_fields.items():
-        yield f"{prefix}.{key} = {json.dumps(field.default)}\n    {field.description}"
+        default = "(required)" if field.is_required() else json.dumps(field.default)
+        yield f"{prefix}.{key} = {default}\n    {field.description}"
 
 
 def list_settings(algo: str | None = None) -> str:
@@ -26,6 +28,8 @@ def list_settings(algo: str | None = None) -> str:
     lines += [
         f"{'agent' if key == 'algo' else 'brains.NAME'}.{key} = null\n    {text}" for key, text in ROUTING_KEYS.items()
     ]
+    lines += [*_lines("agent", Regime), *_lines("agent.self_play", SelfPlaySettings)]
+    lines += [*_lines("curriculum.NAME[]", Lesson), *_lines("curriculum.NAME[].completion_criteria", Criteria)]
     takers: dict[str, list[str]] = {}
     for name in [algo] if algo else ALGORITHMS:
         for line in _lines("agent", ALGORITHMS[name]):

@@ -1,16 +1,22 @@
 """Builds a configuration from a file and from overrides of single keys."""
 
+import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from unity_rl.config.brains import check_early
-from unity_rl.config.section import Key, validate
+from unity_rl.config.mlagents import translation
+from unity_rl.config.mlagents.remarks import Remark, Remarks
+from unity_rl.config.mlagents.translation import Mode
+from unity_rl.config.section import Key, overlaid, validate
 from unity_rl.config.settings import Config
 from unity_rl.config.yaml_reader import Document, read_document
 from unity_rl.errors import BadInputError
 
+log = logging.getLogger(__name__)
 PathLike = str | os.PathLike[str]
 
 
@@ -32,27 +38,59 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return values
 
 
+@dataclass(frozen=True)
+class Job:
+    """A configuration, and what an mlagents-learn file holds besides settings."""
+
+    config: Config
+    from_mlagents: bool = False
+    mode: Mode = field(default_factory=Mode)
+    remarks: Sequence[Remark] = ()
+
+    def speak(self) -> None:
+        for level, text in self.remarks:
+            log.log(level, text)
+
+
 def load_config(
     source: PathLike | Mapping[str, Any] | None = None, overrides: Mapping[str, Any] | None = None
 ) -> Config:
-    """Read a YAML file or nested mapping, then apply overrides by dotted key."""
+    """Read a YAML file or nested mapping, ours or mlagents-learn's, then apply overrides by dotted key."""
+    job = load_job(source, overrides)
+    job.speak()
+    return job.config
+
+
+def load_job(source: PathLike | Mapping[str, Any] | None, overrides: Mapping[str, Any] | None) -> Job:
     values: Any = source
     sources: dict[Key, str] = {}
+    duplicates: list[str] = []
     if isinstance(source, str | os.PathLike):
         document = read_document(user_path(source))
-        if document.duplicates:
-            raise BadInputError("\n".join(document.duplicates) + " Keep one.")
-        values, sources = document.values, document.sources
+        values, sources, duplicates = document.values, document.sources, document.duplicates
     if not isinstance(values, Mapping | None):
         raise BadInputError(f"{source} should hold sections such as 'env:' and 'agent:'. See `unity-rl settings`.")
-    values = _plain(values or {})
+    values, upstream = _plain(values or {}), {}
+    if translation.is_mlagents_file(values):
+        upstream = {name: values.pop(name) for name in list(values) if name not in Config.model_fields}
+        sources = translation.sources_of_translated(sources) | sources
+    elif duplicates:
+        raise BadInputError("\n".join(duplicates) + " Keep one.")
+    else:
+        translation.refuse_foreign_file(values, sources)
     for dotted, value in (overrides or {}).items():
         key = tuple(dotted.split(".", 2 if dotted.startswith("env.parameters.") else -1))
         _assign(values, key, _plain(value))
         sources[key] = "As given"
-    config = validate(Config, _without_empty_sections(values), sources=sources)
+    values, mode, remarks = _without_empty_sections(values), Mode(), Remarks(sources)
+    if upstream:
+        for duplicate in duplicates:
+            remarks.warn(f"{duplicate} The last one counts.")
+        values, mode = translation.translate(upstream, values, remarks)
+    config = validate(Config, values, sources=sources)
+    said = remarks.conclude(config.run.ignore_unsupported)
     check_early(config, sources)
-    return config
+    return Job(config, bool(upstream), mode, said)
 
 
 def _plain(value: Any) -> Any:
@@ -68,11 +106,7 @@ def _assign(values: dict[str, Any], key: Key, value: Any) -> None:
         values = values[part]
         if not isinstance(values, dict):
             raise BadInputError(f"Cannot set {'.'.join(key)}: '{part}' is not a section. See `unity-rl settings`.")
-    if isinstance(value, dict) and isinstance(values.get(key[-1]), dict):
-        for name, inner in value.items():
-            _assign(values, (key[-1], name), inner)
-    else:
-        values[key[-1]] = value
+    values.update(overlaid(values, {key[-1]: value}))
 
 
 def _without_empty_sections(values: dict[str, Any]) -> dict[str, Any]:

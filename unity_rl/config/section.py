@@ -10,6 +10,7 @@ from unity_rl.errors import BadInputError, suggest
 
 Key = tuple[str, ...]
 Sources = Mapping[Key, str]  # where each key was written, such as "ball.yaml, line 3"
+SAMPLERS = ("uniform", "gaussian", "ranges")
 
 
 def _whole_number(value: Any) -> Any:
@@ -47,6 +48,15 @@ def validate(kind: type[SectionT], values: Any, at: Key = (), sources: Sources |
             inner = _written_part(values, detail["loc"])
             problems.setdefault(at + inner, _explain(kind, at, inner, detail))
         raise BadInputError("\n".join(locate(key, sources) + text for key, text in problems.items())) from None
+
+
+def overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Two nested mappings as one. A sampler is one value, so it is replaced whole."""
+    merged = dict(below)
+    for key, value in above.items():
+        is_section = isinstance(value, Mapping) and value.keys().isdisjoint(SAMPLERS)
+        merged[key] = overlaid(merged[key], value) if is_section and isinstance(merged.get(key), Mapping) else value
+    return merged
 
 
 def locate(key: Key, sources: Sources | None) -> str:

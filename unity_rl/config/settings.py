@@ -1,14 +1,14 @@
 """Every setting outside the algorithms' own."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import model_validator
 
+from unity_rl.config.parameters import Lessons, ParameterName, ParameterValue
 from unity_rl.config.section import Section, Whole, setting
 
-# Unity's side channels carry ASCII names and 32-bit floats.
-ParameterName = Annotated[str, Field(pattern=r"^[ -~]+$")]
-ParameterValue = Annotated[float, Field(ge=-3.4e38, le=3.4e38)]
+DEFAULT_STEPS = 500_000
+RANDOM_SEED = -1
 ENGINE_KEYS = ("width", "height", "quality_level", "time_scale", "target_frame_rate", "capture_frame_rate")
 
 
@@ -38,7 +38,9 @@ class EnvSettings(Section):
     capture_frame_rate: Whole = setting(60, "Unity's capture frame rate; 0 follows the clock.", ge=0, le=10**6)
     train_mode: bool = setting(True, "Legacy builds: use the training speed and resolution, not the inference ones.")
     parameters: dict[ParameterName, ParameterValue] = setting(
-        {}, "Environment parameters, or a legacy build's reset parameters."
+        {},
+        "Environment parameters, or a legacy build's reset parameters. Each is a number, {uniform: [low, high]}, "
+        "{gaussian: [mean, deviation]} or {ranges: [[low, high], ...]}.",
     )
     record_only: tuple[str, ...] = setting(
         (), "Cameras that policies ignore, by name or pattern, besides those with RecordingCamera in their name."
@@ -60,7 +62,7 @@ class EnvSettings(Section):
 class RunSettings(Section):
     id: str | None = setting(None, "The run folder's name. Default: the scene's name, numbered if that is taken.")
     results_dir: str = setting("models", "Where run folders go.", min_length=1)
-    seed: Whole = setting(1, "Seeds the players, the networks and exploration.", ge=0, lt=2**31)
+    seed: Whole = setting(1, "Seeds the players, the networks and exploration; -1 picks one.", ge=-1, lt=2**31)
     steps: Whole | None = setting(
         None, "Stop after this many agent decisions. Default: 500,000, or a built-in scene's own.", ge=1
     )
@@ -72,6 +74,11 @@ class RunSettings(Section):
     threads: Whole | None = setting(None, "Torch's threads. Default: from the cores that the players leave.", ge=1)
     checkpoint_seconds: float = setting(120.0, "Seconds between checkpoints.", gt=0)
     live: bool = setting(False, "Show the reward plot in a window while training.")
+    initialize_from: str | None = setting(
+        None, "Start every actor and critic from this run: an id in results_dir, or a path.", min_length=1
+    )
+    unlisted_behaviors: Literal["train", "refuse"] = setting("train", "What to do with one that `brains` lacks.")
+    ignore_unsupported: bool = setting(False, "Go on without what an mlagents-learn file asks for and unity-rl lacks.")
 
 
 class EvalSettings(Section):
@@ -105,6 +112,22 @@ class TeamSettings(Section):
         None, "A team's slots for each policy. Default: the most members seen before training starts.", ge=1, le=256
     )
     join: tuple[tuple[Whole, ...], ...] = setting((), "Lists of Unity group ids that one critic sees together.")
+    ungrouped: Literal["together", "alone"] = setting(
+        "together", "Under a team algorithm, whether the agents of a behaviour without groups form a team."
+    )
+
+
+class SelfPlaySettings(Section):
+    save_steps: Whole = setting(20_000, "The behaviour's learning steps between snapshots for the pool.", ge=1)
+    team_change: Whole | None = setting(
+        None, "Its learning steps before the next team's turn. Default: five times save_steps.", ge=1
+    )
+    swap_steps: Whole = setting(2000, "Its steps as an opponent before another snapshot takes over.", ge=1)
+    window: Whole = setting(10, "Snapshots in the pool.", ge=1, le=10_000)
+    play_against_latest_model_ratio: float = setting(
+        0.5, "The chance that an opponent is the current policy, and not a snapshot.", ge=0, le=1
+    )
+    initial_elo: float = setting(1200.0, "The rating at the start.")
 
 
 class Config(Section):
@@ -113,10 +136,19 @@ class Config(Section):
     env: EnvSettings = EnvSettings()
     run: RunSettings = RunSettings()
     agent: dict[str, Any] = setting({}, "The algorithm and its settings.")
-    brains: dict[str, dict[str, Any]] = setting({}, "Overrides of `agent`, by behaviour name.")
+    brains: dict[str, dict[str, Any]] = setting(
+        {}, "Overrides of `agent`, by behaviour name; `*` stands for all others."
+    )
+    curriculum: dict[ParameterName, Lessons] = setting({}, "The lessons of each environment parameter.")
     teams: TeamSettings = TeamSettings()
     eval: EvalSettings = EvalSettings()
     gif: GifSettings = GifSettings()
+
+    @model_validator(mode="after")
+    def _one_source_for_each_parameter(self) -> Self:
+        for name in self.curriculum.keys() & self.env.parameters.keys():
+            raise ValueError(f"'{name}' is under both env.parameters and curriculum. Keep one")
+        return self
 
     def replace(self, **sections: dict[str, Any]) -> "Config":
         """A copy with some keys of some sections changed."""

@@ -15,7 +15,7 @@ from PIL import Image
 
 from unity_rl.scenes.options import PlayerOptions
 from unity_rl.scenes.scene import Scene
-from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, Records, SensorSpec, Stat, Step
+from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, Records, Sampler, SensorSpec, Stat, Step
 from unity_rl.wire import MODERN_METHOD, OK, QUIT, version_numbers
 
 ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
@@ -122,13 +122,12 @@ def _read_sampler(message: Any) -> Callable[[int], Any]:
     if message.read_int32() == 0:
         value = message.read_float32()
         return lambda _: value
-    rng, kind = np.random.default_rng(message.read_int32() % 2**32), message.read_int32()
+    seed, kind = message.read_int32(), message.read_int32()
     if kind < 2:
-        first, second = message.read_float32(), message.read_float32()
-        return lambda count: (rng.normal if kind else rng.uniform)(first, second, count)
-    intervals = np.reshape(message.read_float32_list(), (-1, 2))
-    widths = np.ptp(intervals, axis=1) + 1e-12
-    return lambda count: rng.uniform(*rng.choice(intervals, count, p=widths / widths.sum()).T)
+        pair = message.read_float32(), message.read_float32()
+        return Sampler("gaussian" if kind else "uniform", (pair,)).drawer(seed)
+    bounds = message.read_float32_list()
+    return Sampler("ranges", tuple(zip(bounds[::2], bounds[1::2], strict=True))).drawer(seed)
 
 
 class ModernWire:

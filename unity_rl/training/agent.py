@@ -1,7 +1,7 @@
 """All that plays a scene in training: a squad for each team of policies, and the frozen brains."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from unity_rl.spec import Actions, BrainSpec, Records, Step, behavior_of
 from unity_rl.training import planning
 from unity_rl.training.configuring import configure
 from unity_rl.training.hardware import choose_device, choose_threads, flushing_denormals, free_memory
+from unity_rl.training.league import League
+from unity_rl.training.quotas import Quotas, saved_counts
 from unity_rl.training.resuming import Resumption
 from unity_rl.training.squad import Squad
 from unity_rl.training.transfer import start_from_other_runs
@@ -47,6 +49,10 @@ class Agent:
         self._frozen_models = {name: [Model(user_path(path))] for name, path in frozen.items()}
         self._frozen = Policy(brains, self._frozen_models)
         self._known: set[str] = set()
+        self.quotas = Quotas(config, saved_counts(resumption.saved.state) if resumption else {})
+        self.league = League(config, brains, self.quotas, resumption.saved if resumption else None)
+        self._learning: list[Squad] = []  # the others have done their max_steps, and only play on
+        self._retired: set[str] = set()  # their behaviours
         self._warned_of_overflow = False
         torch.manual_seed(config.run.seed)
         self.squads: list[Squad] = resumption.squads(brains, self._context) if resumption else []
@@ -67,10 +73,25 @@ class Agent:
         run, behaviors = self.config.run, {spec.behavior for spec in self.brains.values()}
         device = choose_device(run.device, [role.spec for role in plan.team.roles])
         memory = free_memory() * min(len(plan.team.role_of) / len(behaviors), 1)
-        return Context(run.steps or 1, plan.lanes, memory, run.seed + index, device, self._demonstrated)
+        length = routing.learning_length(self.config, plan.team.role_of)
+        return Context(length, plan.lanes, memory, run.seed + index, device, self._demonstrated)
 
     def unseen_behaviors(self) -> list[str]:
-        return sorted(self.config.brains.keys() - map(behavior_of, self.brains))
+        return sorted(set(routing.listed_behaviors(self.config)) - set(map(behavior_of, self.brains)))
+
+    @property
+    def trained(self) -> list[str]:
+        """The behaviours that are not frozen."""
+        return [behavior for squad in self.squads for behavior in squad.team.role_of]
+
+    def progress(self, behaviors: Collection[str] | None = None) -> float:
+        """The share of their learning that these behaviours, or all, have done. The first limit to be met counts."""
+        of_run = self.steps / self.config.run.steps if self.config.run.steps else 0
+        return min(1.0, max(self.least_progress, of_run, self.quotas.share_done(behaviors)))
+
+    def _retire(self) -> None:
+        self._learning = [squad for squad in self.squads if self.quotas.share_done(squad.team.role_of) < 1]
+        self._retired = {name for squad in self.squads if squad not in self._learning for name in squad.team.role_of}
 
     def _untrained(self) -> list[BrainSpec]:
         taken = {behavior for squad in self.squads for behavior in squad.team.role_of} | self._frozen_models.keys()
@@ -79,6 +100,7 @@ class Agent:
     def _enlist(self, steps: Sequence[Step]) -> None:
         """Give a squad to each behaviour that has none."""
         specs = self._untrained()
+        planning.check_listed(self.config, specs, self.unseen_behaviors())
         roles = {role.name: role for squad in self.squads for role in squad.team.roles}
         for name in self.brains.keys() - self._known:
             spec = self.brains[name]
@@ -102,37 +124,46 @@ class Agent:
                     ):
                         squad.remember(role_name, decisions)
             self.squads.append(squad)
+        self.quotas.enlist(self.trained)
+        self.league.enlist(self.squads)
+        self._retire()
 
     def act(self, step: Step) -> dict[str, Actions]:
         """Exploring actions for every deciding agent."""
         if len(self.brains) > len(self._known):
             self._enlist([step])
         actions = self._frozen.act(step) if self._frozen_models else {}
+        actions |= self.league.act(step)
+        own = self.league.learners_part(step)
         for squad in self.squads:
-            actions |= squad.act(step)
+            actions |= squad.act(own)
         return actions
 
     def observe(self, step: Step, actions: Mapping[str, Actions]) -> None:
         """Store the step, with the actions that answered it. Call it once for every step, in order."""
         if len(self.brains) > len(self._known):
             self._enlist([step])
-        self.steps += step.decision_count
-        for squad in self.squads:
-            squad.observe(step, actions)
+        own = self.league.learners_part(step)
+        self.steps += self.quotas.count(own, self._retired)
+        for squad in self._learning:
+            squad.observe(own, actions)
             if squad.seating.overflowed and not self._warned_of_overflow:
                 self._warned_of_overflow = True
                 log.warning("A team has more members than slots, so they learn as several teams. Raise teams.max_size.")
+        if self.league.members:
+            self.league.observe(step)
 
     def update(self) -> dict[str, Metrics]:
         """Run the updates that are due. Returns the latest losses, by behaviour."""
-        progress = min(1.0, max(self.least_progress, self.steps / (self.config.run.steps or 1)))
         latest: dict[str, Metrics] = {}
-        for squad in self.squads:
-            squad.learner.progress = progress
+        for squad in self._learning:
+            squad.learner.progress = self.progress(squad.team.role_of)
             with flushing_denormals():
                 updates = squad.learner.learn()
             if metrics := {tag: value for update in updates for tag, value in update.items()}:
                 latest |= dict.fromkeys(squad.team.role_of, metrics)
+            if squad.learner.progress >= 1:
+                self._retire()
         return latest
 
     def export(self, model_format: int = 3, best: bool = False) -> dict[str, list[bytes]]:
@@ -167,6 +198,8 @@ def make_agent(
     torch's thread count for this process (`run.threads`): more threads than a small network needs slow it greatly.
     """
     config = configure(None, settings, algo=algo, steps=steps or (settings or {}).get("run.steps", 500_000), seed=seed)
+    if config.curriculum:
+        raise BadInputError("A curriculum belongs to train(). In a loop of your own, call env.set_parameters().")
     first = env.reset()
     torch.set_num_threads(choose_threads(config, env.brains.values()))
     return meet(env, config, first)[0]

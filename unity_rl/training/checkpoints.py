@@ -29,7 +29,7 @@ from unity_rl.training.planning import Plan
 from unity_rl.training.squad import Best, Squad
 
 log = logging.getLogger(__name__)
-STATE, REPLAY = "state.json", "replay"
+STATE, REPLAY, OPPONENTS = "state.json", "replay", "opponents"
 SEGMENT_BYTES = 32 * 2**20  # replay is written in pieces of this size, so that saving needs little memory
 Json = dict[str, Any]
 
@@ -42,13 +42,17 @@ def _write_arrays(path: Path, arrays: Mapping[str, Array | Tensor]) -> int:
 
 
 def _read_arrays(path: Path, checksum: int) -> dict[str, Array]:
+    return safetensors.numpy.load(_read_checked(path, checksum))
+
+
+def _read_checked(path: Path, checksum: int) -> bytes:
     try:
         data = path.read_bytes()
     except OSError as error:
         raise BadInputError(f"{path} cannot be read ({error.strerror}).") from None
     if zlib.crc32(data) != checksum:
         raise BadInputError(f"{path} is damaged.")
-    return safetensors.numpy.load(data)
+    return data
 
 
 def _tensors(arrays: Mapping[str, Array], prefix: str) -> dict[str, Tensor]:
@@ -98,6 +102,14 @@ class Checkpoint:
         streams.relink()
         return squad
 
+    def opponent(self, name: str) -> bytes | None:
+        """A model of the self-play pool."""
+        try:
+            return _read_checked(self.path.parent / OPPONENTS / name, self.state[OPPONENTS][name])
+        except BadInputError as error:
+            log.warning(f"{error} Resuming without that opponent.")
+            return None
+
     def restore_random_state(self) -> None:
         torch.set_rng_state(torch.frombuffer(bytearray.fromhex(self.state["torch_rng"]), dtype=torch.uint8))
 
@@ -133,20 +145,23 @@ def newest(folder: RunFolder) -> Checkpoint:
 
 
 class Saver:
-    """Keeps the latest two checkpoints. They share the replay's segments, each of which is written once."""
+    """Keeps the latest two checkpoints. They share replay's segments and the opponents, each written once."""
 
     def __init__(self, folder: RunFolder, resumed: Checkpoint | None) -> None:
         self._folder = folder
         self._previous: tuple[Path, Json] | None = (resumed.path, resumed.state) if resumed else None
 
-    def save(self, squads: Sequence[Squad], progress: Mapping[str, Any]) -> None:
+    def save(
+        self, squads: Sequence[Squad], progress: Mapping[str, Any], opponents: Mapping[str, bytes] | None = None
+    ) -> None:
         root, earlier = self._folder.checkpoints, numbered(self._folder)
         path, partial = root / f"{int(earlier[0].name) + 1 if earlier else 1:08d}", root / ".partial"
         kept = [self._previous] if self._previous else []
         try:
             described = [self._save_squad(partial, index, squad) for index, squad in enumerate(squads)]
             rng = torch.get_rng_state().numpy().tobytes().hex()
-            state = json.loads(json.dumps({**progress, "squads": described, "torch_rng": rng}))
+            pool = self._save_opponents(opponents or {})
+            state = json.loads(json.dumps({**progress, "squads": described, "torch_rng": rng, OPPONENTS: pool}))
             write_versioned(partial / STATE, state | {"checksum": _checksum(state)})
             sync_folder(root / REPLAY)
             sync_folder(partial)
@@ -163,9 +178,21 @@ class Saver:
             shutil.rmtree(path, ignore_errors=True)
         states = [state for _, state in kept]
         needed = {segment["file"] for state in states for own in state["squads"] for segment in own["segments"]}
-        for file in (self._folder.checkpoints / REPLAY).glob("*"):
+        needed |= {name for state in states for name in state.get(OPPONENTS, {})}
+        for file in [file for part in (REPLAY, OPPONENTS) for file in (self._folder.checkpoints / part).glob("*")]:
             if file.name not in needed:
                 file.unlink()
+
+    def _save_opponents(self, models: Mapping[str, bytes]) -> dict[str, int]:
+        """A model's name holds its checksum, so one that the previous checkpoint has is there already."""
+        folder, there = (
+            self._folder.checkpoints / OPPONENTS,
+            self._previous[1].get(OPPONENTS, {}) if self._previous else {},
+        )
+        for name in models.keys() - there.keys():
+            write_atomically(folder / name, models[name])
+        sync_folder(folder)
+        return {name: zlib.crc32(data) for name, data in models.items()}
 
     def _save_squad(self, into: Path, index: int, squad: Squad) -> Json:
         squad.require_finite()

@@ -2,8 +2,9 @@
 
 import contextlib
 import logging
+import logging.handlers
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unity_rl.report.progress import printable
@@ -23,8 +24,21 @@ _logger.setLevel(logging.INFO)
 
 
 @contextlib.contextmanager
-def speaking(quiet: bool = False, log_file: Path | None = None) -> Iterator[None]:
-    """`quiet` keeps all but warnings off the terminal."""
+def recorded() -> Iterator[list[logging.LogRecord]]:
+    """What is said meanwhile, for a log file that cannot be opened yet."""
+    recorder = logging.handlers.BufferingHandler(capacity=10_000)
+    _logger.addHandler(recorder)
+    try:
+        yield recorder.buffer
+    finally:
+        _logger.removeHandler(recorder)
+
+
+@contextlib.contextmanager
+def speaking(
+    quiet: bool = False, log_file: Path | None = None, earlier: Sequence[logging.LogRecord] = ()
+) -> Iterator[None]:
+    """`quiet` keeps all but warnings off the terminal. The log file starts with the `earlier` records."""
     with contextlib.ExitStack() as stack:
         stack.callback(_terminal.setLevel, _terminal.level)
         _terminal.setLevel(logging.WARNING if quiet else logging.INFO)
@@ -32,6 +46,8 @@ def speaking(quiet: bool = False, log_file: Path | None = None) -> Iterator[None
             log_file.parent.mkdir(parents=True, exist_ok=True)
             handler = logging.FileHandler(log_file, encoding="utf-8")
             handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+            for record in earlier:
+                handler.handle(record)
             stack.callback(handler.close)
             stack.callback(_logger.removeHandler, handler)
             _logger.addHandler(handler)

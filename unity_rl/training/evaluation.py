@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
@@ -10,8 +12,17 @@ from unity_rl.adapters.base import Env
 from unity_rl.experience.episodes import Episode, EpisodeTracker
 from unity_rl.experience.seating import PLAYING, Seating
 from unity_rl.experience.team import Role, Team
-from unity_rl.export.policy import Policy
-from unity_rl.spec import BrainSpec, Step
+from unity_rl.export.model import Model
+from unity_rl.spec import Actions, BrainSpec, Step, side_of
+from unity_rl.training.referee import Outcomes, Referee, Result
+
+
+class Player(Protocol):
+    """A `Policy`, or a `Match` of two. The brains that it has models for are scored."""
+
+    def models_for(self, brain: str) -> Sequence[Model]: ...
+
+    def act(self, step: Step) -> dict[str, Actions]: ...
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class Evaluation:
     brains: dict[str, Score]
     stats: dict[str, float]  # the means of the scene's own statistics
     steps: int
+    outcomes: dict[str, Outcomes] = field(default_factory=dict)  # by brain, in a scene with opposing teams
 
 
 class _Tally:
@@ -41,14 +53,16 @@ class _Tally:
         self._started: Counter[int] = Counter()
         self.running: dict[int, int] = {}  # the seats of agents whose current episode counts
         self.episodes: list[Episode] = []
+        self.points: list[float] = []
 
     @property
     def complete(self) -> bool:
         return len(self.episodes) >= self._wanted and not self.running
 
-    def update(self, step: Step, ended: list[Episode]) -> None:
+    def update(self, step: Step, ended: list[Episode], results: list[Result]) -> None:
         for agent in list(filter(step.abandons, self.running)):
             self._started[self.running.pop(agent)] -= 1
+        self.points += [r.points for r in results if r.brain == self._name and r.agent in self.running]
         self.episodes += [e for e in ended if e.brain == self._name and self.running.pop(e.agent, None) is not None]
         own = {self._name: step.brains[self._name]} if self._name in step.brains else {}
         for seated in self._seating.place(Step(own, (), step.restarted, step.dropped)).decisions.values():
@@ -67,9 +81,9 @@ class _Tally:
         )
 
 
-def run_evaluation(env: Env, policy: Policy, episodes: int, max_steps: int) -> Evaluation:
+def run_evaluation(env: Env, policy: Player, episodes: int, max_steps: int) -> Evaluation:
     """Resets `env`, and leaves it in need of another reset."""
-    tracker, steps = EpisodeTracker(), 0
+    tracker, referee, steps = EpisodeTracker(), Referee(), 0
     tallies: dict[str, _Tally] = {}
     stats: dict[str, list[float]] = {}
     step = env.reset()
@@ -78,12 +92,14 @@ def run_evaluation(env: Env, policy: Policy, episodes: int, max_steps: int) -> E
             if brain not in tallies and len(decisions) and policy.models_for(brain):
                 tallies[brain] = _Tally(env.brains[brain], len(decisions), episodes)
         ended = tracker.update(step)
+        results = referee.update(step) if len(set(map(side_of, env.brains))) > 1 else []
         for tally in tallies.values():
-            tally.update(step, ended)
+            tally.update(step, ended, results)
         for stat in step.stats:
             stats.setdefault(stat.name, []).append(stat.value)
         if steps >= max_steps or (tallies and all(tally.complete for tally in tallies.values())):
             scores = {brain: tally.score(tracker) for brain, tally in tallies.items()}
-            return Evaluation(scores, {name: float(np.mean(values)) for name, values in stats.items()}, steps)
+            outcomes = {brain: Outcomes.of(tally.points) for brain, tally in tallies.items() if tally.points}
+            return Evaluation(scores, {name: float(np.mean(values)) for name, values in stats.items()}, steps, outcomes)
         steps += step.decision_count
         step = env.step(policy.act(step))

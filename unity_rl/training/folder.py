@@ -18,7 +18,7 @@ from unity_rl.experience.team import Team
 from unity_rl.files import safe_name, write_atomically
 
 FORMAT = 1
-MANIFEST, LOCK = "run.json", ".lock"
+MANIFEST, STATUS, LOCK = "run.json", "status.json", ".lock"
 
 
 def model_paths(folder: Path, behavior: str, count: int) -> list[Path]:
@@ -62,12 +62,16 @@ class RunFolder:
         return (self.path / MANIFEST).is_file()
 
     @classmethod
-    def find(cls, name: PathLike) -> "RunFolder":
-        """A run by its path, or by its id under models/."""
-        for path in (user_path(name), Path("models") / user_path(name)):
+    def find(cls, name: PathLike, results_dir: PathLike = "results") -> "RunFolder":
+        """A run by its path, or by its id under models/ or the other folder."""
+        roots = dict.fromkeys([Path("models"), user_path(results_dir)])
+        paths = [user_path(name), *(root / user_path(name) for root in roots)]
+        for path in paths:
             if cls(path).is_run:
                 return cls(path)
-        runs = [str(manifest.parent) for manifest in sorted(Path("models").glob(f"*/{MANIFEST}"))]
+        for path in paths:
+            _refuse_mlagents_results(path)
+        runs = [str(manifest.parent) for root in roots for manifest in sorted(root.glob(f"*/{MANIFEST}"))]
         remedy = suggest(str(name), runs) if runs else "Give the path of a folder that `unity-rl train` wrote."
         raise BadInputError(f"{name} is not a run folder: it has no {MANIFEST}. {remedy}")
 
@@ -80,6 +84,14 @@ class RunFolder:
     def models(self, final: bool = False) -> dict[str, list[Path]]:
         counts = read_versioned(self.path / MANIFEST)["models"]
         return {name: model_paths(self.final if final else self.path, name, count) for name, count in counts.items()}
+
+    def status(self) -> dict[str, Any]:
+        """The lessons, ratings and win rates at the latest checkpoint, in a run that has any."""
+        return read_versioned(self.path / STATUS) if (self.path / STATUS).exists() else {}
+
+    def write_status(self, status: Mapping[str, Any]) -> None:
+        if any(status.values()) or (self.path / STATUS).exists():
+            write_versioned(self.path / STATUS, status)
 
     def describe(self, config: Mapping[str, Any], teams: Sequence[Any], model_counts: Mapping[str, int]) -> None:
         write_atomically(self.config_file, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True).encode())
@@ -95,13 +107,21 @@ class RunFolder:
                 shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
 
 
+def _refuse_mlagents_results(path: Path) -> None:
+    if (path / "run_logs").is_dir():
+        raise BadInputError(
+            f"{path} was written by mlagents-learn, whose checkpoints cannot be read here, so it is left alone. Train "
+            "under another --run-id. Its .onnx files play with --inference, `unity-rl eval` or brains.NAME.frozen."
+        )
+
+
 def _is_vacant(path: Path) -> bool:
     return not path.exists() or (
         path.is_dir() and all(entry.name in (LOCK, "logs", f".{MANIFEST}.partial") for entry in path.iterdir())
     )
 
 
-def _choose_path(config: Config, force: bool, resume: bool) -> Path:
+def choose_path(config: Config, force: bool, resume: bool) -> Path:
     """Without an id: the scene's name for --force, its latest numbered run for --resume, and otherwise a new one."""
     results, run_id = user_path(config.run.results_dir), config.run.id
     if run_id is None:
@@ -124,12 +144,13 @@ def claim(config: Config, force: bool, resume: bool) -> Iterator[RunFolder]:
     """The run's folder, locked. It is removed again if it was new and the run never started."""
     if force and resume:
         raise BadInputError("--resume goes on with a run and --force replaces it. Give one of them.")
-    folder = RunFolder(_choose_path(config, force, resume))
+    folder = RunFolder(choose_path(config, force, resume))
     if resume and not folder.path.exists():
         runs = [manifest.parent.name for manifest in sorted(folder.path.parent.glob(f"*/{MANIFEST}"))]
         raise BadInputError(f"There is no run {folder.path} to resume. {suggest(folder.path.name, runs)}")
     if not _is_vacant(folder.path):
         if not folder.is_run:
+            _refuse_mlagents_results(folder.path)
             raise BadInputError(f"{folder.path} exists and is not a run, so it is left alone. Choose another --run-id.")
         if not (force or resume):
             raise BadInputError(

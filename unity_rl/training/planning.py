@@ -1,5 +1,6 @@
 """Decides, from the settings and the first steps of a scene, which policies learn together and how."""
 
+import logging
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +11,11 @@ from unity_rl.adapters.base import Env
 from unity_rl.config import brains as routing
 from unity_rl.config.algorithms import ALGORITHMS, AgentSettings
 from unity_rl.config.settings import Config
-from unity_rl.errors import BadInputError
+from unity_rl.errors import BadInputError, suggest
 from unity_rl.experience.team import Role, Team
-from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Step, behavior_of, local_id, player_of
+from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Step, behavior_of, local_id, player_of, side_of
 
+log = logging.getLogger(__name__)
 Members = Mapping[tuple[str, int], int]  # the group of each playing agent, by brain and id
 
 
@@ -61,13 +63,21 @@ def census(steps: Sequence[Step]) -> list[Members]:
     return history
 
 
+def _is_grouped(spec: BrainSpec, history: Sequence[Members]) -> bool:
+    return any(group and behavior_of(brain) == spec.behavior for now in history for (brain, _), group in now.items())
+
+
 def _algorithm(config: Config, spec: BrainSpec, history: Sequence[Members]) -> tuple[str, str]:
-    grouped = any(group and behavior_of(brain) == spec.behavior for now in history for (brain, _), group in now.items())
-    return routing.choose_algorithm(config, spec.behavior, spec.actions, grouped)
+    return routing.choose_algorithm(config, spec.behavior, spec.actions, _is_grouped(spec, history))
 
 
 def wants_teams(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members]) -> bool:
     return any(ALGORITHMS[_algorithm(config, spec, history)[0]].uses_teams for spec in specs)
+
+
+def _forms_teams(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members]) -> bool:
+    has_mates = config.teams.ungrouped == "together" or any(_is_grouped(spec, history) for spec in specs)
+    return has_mates and wants_teams(config, specs[:1], history)
 
 
 def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members]) -> list[Plan]:
@@ -75,31 +85,35 @@ def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members])
     policies = _policies(config, specs)
     chosen = {name: _algorithm(config, brains[0], history) for name, brains in policies.items()}
     policy_of = {brain.behavior: name for name, brains in policies.items() for brain in brains}
-    in_teams = {behavior for behavior, name in policy_of.items() if ALGORITHMS[chosen[name][0]].uses_teams}
+    in_teams = {behavior for behavior, name in policy_of.items() if _forms_teams(config, policies[name], history)}
+    # Under self-play one side learns at a time, so a team never spans sides, and only one side's are in play at once.
+    rivals = {behavior for behavior in policy_of if routing.regime_of(config, behavior).self_play}
     rule = Team((), False, _arenas(config.teams.arenas, history, in_teams), _joined(config.teams.join))
     sizes, headcounts = dict.fromkeys(policies, 1), dict.fromkeys(policies, 1)
     squads = {name: {name} for name in policies}
     for now in history:
-        counts: Counter[tuple[Hashable, str]] = Counter()
+        counts: Counter[tuple[Hashable, str | None, str]] = Counter()
         for (brain, agent), group in now.items():
             if name := policy_of.get(behavior_of(brain), ""):
-                counts[rule.key(agent, group) if behavior_of(brain) in in_teams else (name, agent), name] += 1
+                side = side_of(brain) if behavior_of(brain) in rivals else None
+                counts[rule.key(agent, group) if behavior_of(brain) in in_teams else (name, agent), side, name] += 1
         first_seen: dict[Hashable, str] = {}
-        for (key, name), count in counts.items():
+        for (key, side, name), count in counts.items():
             sizes[name] = max(sizes[name], count)
-            together = squads[name] | squads[first_seen.setdefault((key, chosen[name][0]), name)]
+            together = squads[name] | squads[first_seen.setdefault((key, side, chosen[name][0]), name)]
             squads.update(dict.fromkeys(together, together))
-        for name, lanes in Counter(name for _, name in counts).items():
+        for (_, name), lanes in Counter((side, name) for _, side, name in counts).items():
             headcounts[name] = max(headcounts[name], lanes)
     plans = []
     for names in sorted({tuple(sorted(squad)) for squad in squads.values()}):
         algo, reason = chosen[names[0]]
         team = Team((Role(names[0], policies[names[0]]),))
-        if ALGORITHMS[algo].uses_teams:
+        if policies[names[0]][0].behavior in in_teams:
             roles = tuple(Role(name, policies[name], config.teams.max_size or sizes[name]) for name in names)
             team = Team(roles, False, rule.arena_of, rule.joined_groups)
         lanes = max(headcounts[name] for name in names)
-        settings = _common_settings(config, list(team.role_of), algo).scaled(config.run.steps or 1, lanes * team.size)
+        length = routing.learning_length(config, team.role_of)
+        settings = _common_settings(config, list(team.role_of), algo).scaled(length, lanes * team.size)
         plans.append(Plan(team, algo, reason, settings, lanes))
     return plans
 
@@ -169,6 +183,21 @@ def _arenas(arenas: int, history: Sequence[Members], behaviors: set[str]) -> dic
             )
         arena_of |= {agent: rank * arenas // len(agents) for rank, agent in enumerate(sorted(agents))}
     return arena_of
+
+
+def check_listed(config: Config, specs: Sequence[BrainSpec], unseen: Sequence[str]) -> None:
+    """Report a behaviour that the settings do not name, where they were meant to name them all."""
+    listed = routing.listed_behaviors(config)
+    for behavior in sorted({spec.behavior for spec in specs} - set(listed)):
+        problem = f"The scene has the behaviour '{behavior}', and the configuration does not."
+        nearest = suggest(behavior, unseen or listed).replace("Did you mean", "Is it").replace("Choose from", "It has")
+        if routing.OTHERS not in config.brains and config.run.unlisted_behaviors == "refuse":
+            raise BadInputError(
+                f"{problem} {nearest} Use the same name in both, add default_settings, or train it with unity-rl's "
+                "own defaults: --set run.unlisted_behaviors=train."
+            )
+        if routing.OTHERS in config.brains and listed:
+            log.log(logging.WARNING if unseen else logging.INFO, f"{problem} {nearest} It gets the default settings.")
 
 
 def check_team_settings(config: Config, plans: Sequence[Plan], history: Sequence[Members]) -> None:

@@ -12,6 +12,7 @@ from unity_rl.adapters.base import Env
 from unity_rl.adapters.opening import open_players, speaks_unity
 from unity_rl.config.brains import frozen_model
 from unity_rl.config.loading import PathLike, user_path
+from unity_rl.config.parameters import as_written
 from unity_rl.config.settings import Config, EnvSettings
 from unity_rl.errors import BadInputError
 from unity_rl.export.model import Model
@@ -20,10 +21,12 @@ from unity_rl.files import safe_name
 from unity_rl.spec import BrainSpec
 from unity_rl.training.configuring import configure
 from unity_rl.training.console import speaking
+from unity_rl.training.curriculum import parameters_at
 from unity_rl.training.demonstrating import record_episodes
 from unity_rl.training.evaluation import Evaluation, run_evaluation
 from unity_rl.training.filming import Recording, choose_view, film, with_camera
 from unity_rl.training.folder import RunFolder
+from unity_rl.training.matches import play_each_side
 
 log = logging.getLogger(__name__)
 Source = PathLike | Sequence[PathLike]  # a run, or ONNX files
@@ -35,12 +38,12 @@ def _split(source: Source) -> tuple[RunFolder | None, list[Path]]:
     if len(paths) == 1 and paths[0].suffix.lower() != ".onnx" and not paths[0].is_file():
         return RunFolder.find(paths[0]), []
     if not paths or any(path.is_dir() for path in paths):
-        raise BadInputError("Give one run folder, or one or more .onnx files.")
+        raise BadInputError("Give one run folder, or one or more .onnx files. `eval --against` takes an opponent.")
     return None, paths
 
 
 def _find_models(
-    named: Mapping[str, Sequence[Model]], brains: Mapping[str, BrainSpec], spec: BrainSpec
+    named: Mapping[str, Sequence[Model]], brains: Mapping[str, BrainSpec], in_match: bool, spec: BrainSpec
 ) -> Sequence[Model]:
     """The models whose file is named after the behaviour, or else the only spare ones that fit it."""
     stem = safe_name(spec.behavior)
@@ -50,12 +53,16 @@ def _find_models(
     spare = [own for name, own in named.items() if name not in taken]
     fitting = [own for own in spare if own[0].fits(spec)]
     if len(fitting) > 1:
-        raise BadInputError(f"Several of the models fit {spec.behavior}. Name the one to use {stem}.onnx.")
+        raise BadInputError(
+            f"Several of the models fit {spec.behavior}. Name the one to use {stem}.onnx, or give "
+            "the other with --against."
+        )
     if fitting:
         return fitting[0]
     if len(spare) == len(named) and not any(own[0].fits(other) for own in spare for other in brains.values()):
         require_fit(spare[0][0], spec)  # nothing would be played at all, so say why
-    log.warning(f"No model is named after {spec.behavior} or fits it, so its agents stay idle.")
+    if not in_match:
+        log.warning(f"No model is named after {spec.behavior} or fits it, so its agents stay idle.")
     return ()
 
 
@@ -66,15 +73,15 @@ def _by_behavior(files: Sequence[Path]) -> dict[str, list[Path]]:
         base = re.sub(r"-\d+$", "", file.stem)
         slotted = {f"{base}-0", f"{base}-1"} <= {other.stem for other in files}
         if not slotted and file.stem in named:
-            raise BadInputError(f"Two models are named {file.name}. Give one for each behaviour.")
+            raise BadInputError(f"Two models are named {file.name}. Give one for each behaviour, or use --against.")
         named.setdefault(base if slotted else file.stem, []).append(file)
     return named
 
 
-def _policy_maker(source: Source, sample: bool, final: bool) -> Callable[[Env], Policy]:
+def _policy_maker(source: Source, sample: bool, final: bool, in_match: bool = False) -> Callable[[Env], Policy]:
     """Reads the files at once, so that a bad one is found before a player is launched."""
     folder, files = _split(source)
-    if final and not folder:
+    if final and not (folder or in_match):
         raise BadInputError("--final chooses among a run's policies. Give a run folder, or leave it out.")
     paths, teams = _by_behavior(files), folder.teams() if folder else []
     if folder:
@@ -86,7 +93,7 @@ def _policy_maker(source: Source, sample: bool, final: bool) -> Callable[[Env], 
     def make(env: Env) -> Policy:
         if not env.brains:
             env.reset()
-        policy = Policy(env.brains, named, teams, sample, partial(_find_models, named, env.brains))
+        policy = Policy(env.brains, named, teams, sample, partial(_find_models, named, env.brains, in_match))
         for brain in env.brains:
             policy.models_for(brain)  # a misfit is refused now, not at the first decision
         return policy
@@ -100,7 +107,7 @@ def load_policy(source: Source, env: Env, *, sample: bool = False, final: bool =
 
 
 def _config_for(source: Source, env: PathLike | None, seed: int | None, settings: Mapping[str, Any] | None) -> Config:
-    """A run is played as it was trained, by one player. In another scene, its env settings do not apply."""
+    """A run is played by one player, in its latest lessons. In another scene, its env settings do not apply."""
     for key in settings or {}:
         if key.split(".")[0] not in ("env", "gif"):
             raise BadInputError(
@@ -110,7 +117,9 @@ def _config_for(source: Source, env: PathLike | None, seed: int | None, settings
     if folder := _split(source)[0]:
         config = folder.config()
         same = env is None or os.fspath(env) == config.env.path
-        values = {"env": config.env.model_dump() | {"num_envs": 1} if same else {}, "gif": config.gif.model_dump()}
+        reached = parameters_at(config, folder.status().get("lessons", {}))
+        own = {"num_envs": 1, "parameters": {name: as_written(value) for name, value in reached.items()}}
+        values = {"env": config.env.model_dump() | own if same else {}, "gif": config.gif.model_dump()}
     return configure(values, settings, env=env, seed=seed)
 
 
@@ -123,6 +132,7 @@ def _at_real_speed(settings: EnvSettings, given: Mapping[str, Any] | None) -> En
 def evaluate(
     source: Source,
     *,
+    against: Source | None = None,
     env: PathLike | None = None,
     episodes: int = 10,
     seed: int | None = None,
@@ -132,10 +142,16 @@ def evaluate(
     final: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> Evaluation:
-    """Score a run or ONNX files. `episodes` is for each brain, rounded up to an equal number for each agent."""
+    """Score a run or ONNX files. `episodes` is for each brain, rounded up to an equal number for each agent.
+
+    With `against`, `source` plays each team that it can while that other run, or those files, play the rest.
+    """
     if episodes < 1 or (max_steps is not None and max_steps < 1):
         raise BadInputError("--episodes and --max-steps must be at least 1.")
-    config, make_policy = _config_for(source, env, seed, settings), _policy_maker(source, sample, final)
+    runs = [own for own in (source, against) if own is not None and _split(own)[0]]
+    config = _config_for(runs[0] if runs else source, env, seed, settings)
+    make_policy = _policy_maker(source, sample, final, in_match=bool(against and (runs or not final)))
+    make_rival = _policy_maker(against, sample, final, in_match=True) if against else None
     with (
         speaking(),
         open_players(_at_real_speed(config.env, settings) if realtime else config.env, config.run.seed) as players,
@@ -143,7 +159,12 @@ def evaluate(
         players.filming = False
         agents = players.reset().decision_count
         cap = max_steps or DECISIONS_PER_EPISODE * max(episodes, agents)
-        evaluation = run_evaluation(players, make_policy(players), episodes, cap)
+        if make_rival:
+            evaluation = play_each_side(
+                players, partial(make_policy, players), partial(make_rival, players), episodes, cap
+            )
+        else:
+            evaluation = run_evaluation(players, make_policy(players), episodes, cap)
         if evaluation.steps >= cap:
             log.warning(f"The evaluation was cut short after {cap:,} decisions. Raise --max-steps to let it finish.")
         return evaluation

@@ -9,14 +9,15 @@ from unity_rl.agents.learner import Context
 from unity_rl.config import brains as routing
 from unity_rl.config.algorithms import AgentSettings
 from unity_rl.config.loading import load_config
-from unity_rl.config.section import validate
-from unity_rl.config.settings import Config
+from unity_rl.config.section import overlaid, validate
+from unity_rl.config.settings import RANDOM_SEED, Config
 from unity_rl.errors import BadInputError
 from unity_rl.scenes import SCENES
 from unity_rl.spec import BrainSpec
 from unity_rl.training import checkpoints
 from unity_rl.training.folder import RunFolder, write_models
 from unity_rl.training.planning import Plan
+from unity_rl.training.quotas import Quotas, saved_counts
 from unity_rl.training.squad import Squad
 
 log = logging.getLogger(__name__)
@@ -63,26 +64,49 @@ def merge(saved: Config, given: Config) -> Config:
             raise _refuse(f"teams.{key}", getattr(saved.teams, key), getattr(given.teams, key))
     if (algo := given.agent.get("algo")) and saved.agent.get("algo", algo) != algo:
         raise _refuse("agent.algo", saved.agent["algo"], algo)
-    scene = SCENES.get(saved.env.path)
-    if scene and (given.run.steps or given.run.episodes) and saved.run.target_return == scene.target_return:
+    if given.run.seed == RANDOM_SEED:
+        del changes["run"]["seed"]
+    scene, limits = SCENES.get(saved.env.path), any(regime.max_steps for regime in routing.all_regimes(given))
+    if scene and (given.run.steps or given.run.episodes or limits) and saved.run.target_return == scene.target_return:
         values["run"]["target_return"] = None  # a length that is asked for replaces the scene's own target
-    values["brains"] = {
-        name: saved.brains.get(name, {}) | given.brains.get(name, {}) for name in saved.brains | given.brains
-    }
+    values["agent"] = overlaid(saved.agent, changes.pop("agent", {}))
+    values["brains"] = {name: _merged_brain(saved, given, name) for name in saved.brains | given.brains}
     changes.pop("brains", None)
+    # One way to give the length, or a parameter, replaces the other.
+    if limits and not given.run.steps:
+        values["run"]["steps"] = None
+    elif given.run.steps and not limits:
+        for section in (values["agent"], *values["brains"].values()):
+            section.pop("max_steps", None)
+    for name in given.env.parameters:
+        values.get("curriculum", {}).pop(name, None)
+    for name in given.curriculum:
+        values["env"].get("parameters", {}).pop(name, None)
     return load_config({name: values.get(name, {}) | changes.get(name, {}) for name in values | changes})
+
+
+def _merged_brain(saved: Config, given: Config, name: str) -> dict[str, Any]:
+    if routing.frozen_model(saved, name):
+        return saved.brains[name] | given.brains.get(name, {})
+    own = saved.brains.get(name, {})
+    for_all = {key: value for key, value in given.agent.items() if key in own and key in routing.Regime.model_fields}
+    return overlaid(overlaid(own, for_all), routing.own_settings(given, name))
 
 
 def is_finished(saved: checkpoints.Checkpoint, config: Config) -> bool:
     """At its length, and evaluated there."""
     steps, episodes, run = saved.state["steps"], saved.state["reporter"]["episodes"], config.run
-    at_length = steps >= (run.steps or 0) or episodes >= (run.episodes or episodes + 1)
+    quotas = Quotas(config, saved_counts(saved.state))
+    quotas.enlist(behavior for plan in saved.plans for behavior in plan.team.role_of)
+    at_length = (
+        steps >= (run.steps or steps + 1) or episodes >= (run.episodes or episodes + 1) or quotas.share_done() >= 1
+    )
     return bool(at_length and saved.state["evaluation"][0] == steps)
 
 
 def finished_squads(folder: RunFolder, saved: checkpoints.Checkpoint) -> list[Squad]:
     """Their models are written again, in case the run was killed between its last checkpoint and its last export."""
-    log.info("The run is already at its length. To train on, pass a larger --steps.")
+    log.info("The run is already at its length. To train on, pass a larger --steps or raise max_steps.")
     squads = saved.for_playing()
     for squad in squads:
         write_models(folder.final, squad.export())

@@ -13,8 +13,10 @@ from unity_rl.files import safe_name
 from unity_rl.spec import Step, behavior_of
 from unity_rl.training.agent import Agent
 from unity_rl.training.checkpoints import Checkpoint, Saver
+from unity_rl.training.coach import Coach
 from unity_rl.training.configuring import as_resolved
-from unity_rl.training.evaluation import Evaluation, run_evaluation
+from unity_rl.training.curriculum import Curriculum
+from unity_rl.training.evaluation import Evaluation, Player, run_evaluation
 from unity_rl.training.filming import film_run
 from unity_rl.training.folder import RunFolder, write_models
 from unity_rl.training.interrupts import Interrupts
@@ -34,6 +36,7 @@ class Session:
     reporter: Reporter
     interrupts: Interrupts
     resumed: Checkpoint | None
+    curriculum: Curriculum
 
 
 class Trainer:
@@ -41,7 +44,8 @@ class Trainer:
         self.env, self.agent, self.folder = session.env, session.agent, session.folder
         self.reporter, self._interrupts, self.config = session.reporter, session.interrupts, session.agent.config
         self._saver = Saver(self.folder, session.resumed)
-        self._length = self.config.run.steps or 1
+        self.coach = Coach(self.env, self.agent, session.curriculum, self.reporter.board)
+        self._length = self.agent.quotas.length
         self._evaluation_cap = self.config.eval.max_steps or max(self._length // 5, 50_000)
         evaluation: list[int] = session.resumed.state["evaluation"] if session.resumed else [0, 0]
         self._evaluated_at, self._evaluation_steps = evaluation
@@ -79,22 +83,25 @@ class Trainer:
             actions = agent.act(step)
             split.lap("inference")
             split.exchange(env.send, actions)
+            own = agent.league.learners_part(step)
             agent.observe(step, actions)  # from here to `receive`, the players simulate while we learn
             losses = agent.update()
             split.lap("learning")
-            self.reporter.note_step(step, agent.steps, losses)
+            self.reporter.note_step(own, agent.steps, self.coach.follow(own, losses))
             split.lap("reports and saving")
             with self._interrupts.allowed():
                 step = split.exchange(env.receive)
             agent.least_progress = self.reporter.episodes / run.episodes if run.episodes else 0
-            is_over = agent.steps >= self._length or agent.least_progress >= 1
+            is_over, resets = agent.progress() >= 1, self.coach.take_reset()
             if is_over or self._is_evaluation_due():
                 evaluation = self._evaluate()
                 split.lap("evaluation")
                 if self._reaches_target(evaluation):
                     return "target reached"
                 if is_over:
-                    return "steps done" if agent.steps >= self._length else "episodes done"
+                    return "episodes done" if agent.least_progress >= 1 else "steps done"
+                resets = True
+            if resets:
                 with self._interrupts.allowed():
                     step = split.exchange(env.reset)
             self._save_if_due()
@@ -133,33 +140,41 @@ class Trainer:
 
     def _evaluate(self, figures: Mapping[str, float] | None = None) -> Evaluation:
         assert self.env
-        policy = self.agent.policy(self.env)
-        with self._interrupts.allowed():
-            evaluation = run_evaluation(self.env, policy, self._evaluation_episodes(), self._evaluation_cap)
+        evaluation = self._play(self.agent.policy(self.env))
+        self.coach.review(evaluation, self._play)
         self._evaluated_at = self.agent.steps
-        self._evaluation_steps += evaluation.steps
         self.reporter.note_evaluation(evaluation, self.agent.steps)
         for squad in self.agent.squads:
             own = {brain: s for brain, s in evaluation.brains.items() if behavior_of(brain) in squad.team.role_of}
+            if own and self.agent.league.members.keys() & squad.team.role_of.keys():
+                squad.best = None  # under self-play the latest is best
             if own and squad.offer(fmean(score.mean for score in own.values()), own, figures or {}):
                 self._next_checkpoint = 0
         if self.config.gif.every_evaluation:
             policy = self.agent.policy(self.env)
             with self._interrupts.allowed():
-                film_run(self.env, policy, self.config, self.folder.path / "gifs" / f"{self.agent.steps:09d}.gif")
+                film_run(self.env, policy, self.coach.config, self.folder.path / "gifs" / f"{self.agent.steps:09d}.gif")
+        return evaluation
+
+    def _play(self, player: Player) -> Evaluation:
+        assert self.env
+        with self._interrupts.allowed():
+            evaluation = run_evaluation(self.env, player, self._evaluation_episodes(), self._evaluation_cap)
+        self._evaluation_steps += evaluation.steps
         return evaluation
 
     def _reaches_target(self, evaluation: Evaluation) -> bool:
-        trained = {behavior for squad in self.agent.squads for behavior in squad.team.role_of}
+        trained = self.agent.trained
         means = [score.mean for brain, score in evaluation.brains.items() if behavior_of(brain) in trained]
         target = self.config.run.target_return
-        return target is not None and min(means, default=-math.inf) >= target
+        return target is not None and self.coach.curriculum.at_last_lessons and min(means, default=-math.inf) >= target
 
     def _save_if_due(self) -> None:
         if time.monotonic() >= self._next_checkpoint or len(self.agent.squads) > self._described_squads:
             self.save()
 
     def save(self) -> None:
+        self.coach.keep_latest_as_best()
         latest, best = self.agent.export(), self.agent.export(best=True)
         if len(self.agent.squads) > self._described_squads:
             self._describe({behavior: len(models) for behavior, models in latest.items()})
@@ -168,13 +183,14 @@ class Trainer:
             "evaluation": [self._evaluated_at, self._evaluation_steps],
             "reporter": self.reporter.state(self.agent.steps),
         }
-        self._saver.save(self.agent.squads, progress)
+        self._saver.save(self.agent.squads, progress | self.coach.state(), self.agent.league.files())
+        self.folder.write_status(self.coach.status())
         write_models(self.folder.final, latest)
         write_models(self.folder.path, best)
         self._next_checkpoint = time.monotonic() + self.config.run.checkpoint_seconds
 
     def _describe(self, model_counts: Mapping[str, int]) -> None:
-        squads = self.agent.squads
+        squads, self._length = self.agent.squads, self.agent.quotas.length  # a late behaviour brings its max_steps
         settings = {
             behavior: {"algo": squad.plan.algo, **squad.learner.settings.model_dump(mode="json")}
             for squad in squads

@@ -1,6 +1,7 @@
 """The brain protocols of ML-Agents 0.4 to 0.10: API-4 to API-10."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ from unity_rl.adapters.unity.codec import Codec, allowed_actions, single_kind_ac
 from unity_rl.adapters.unity.observations import decode_image, is_record_only
 from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
 from unity_rl.errors import BadInputError, PlayerError, suggest
-from unity_rl.spec import Actions, BrainSpec, BrainStep, Parameters, Records, SensorSpec, Step
+from unity_rl.spec import Actions, BrainSpec, BrainStep, Parameters, Records, Sampler, SensorSpec, Step, drawer_of
 from unity_rl.wire import OK, RESET, STEP, legacy_schema
+
+log = logging.getLogger(__name__)
 
 
 def version_in(handshake: bytes) -> str:
@@ -43,7 +46,8 @@ class LegacyCodec(Codec):
         self._declared = {brain.name: brain for brain in greeting.brains if self._is_external(brain)}
         if not self._declared:
             raise BadInputError("No brain of this build is controlled from Python. Make one External and rebuild.")
-        self._parameters = {entry.key: entry.value for entry in greeting.parameters.floats}
+        self._parameters = {entry.key: drawer_of(entry.key, entry.value, 0) for entry in greeting.parameters.floats}
+        self._seed = 0
         self._latest: dict[int, list[Any]] = {}  # each agent's observations at its latest decision
         self._needs_reset = self._was_reset = False
 
@@ -53,18 +57,22 @@ class LegacyCodec(Codec):
         return bool(brain.is_training == (legacy_schema.EXTERNAL if self._version == "API-5" else 1))
 
     def welcome(self, seed: int) -> bytes:
+        self._seed = seed
         message = self._message(header={"status": OK}, unity_input={"rl_initialization_input": {"seed": seed}})
         return bytes(message.SerializeToString())
 
     def set_parameters(self, parameters: Parameters) -> None:
         for name in parameters.keys() - self._parameters.keys():
             raise BadInputError(f"This build has no reset parameter '{name}'. {suggest(name, self._parameters)}")
-        self._parameters |= parameters
+        for name, value in parameters.items():
+            self._parameters[name] = drawer_of(name, value, self._seed)
+            if isinstance(value, Sampler):
+                log.warning(f"A legacy build has no samplers, so '{name}' is drawn only when the whole scene resets.")
 
     def encode_reset(self) -> bytes:
         self._needs_reset, self._was_reset = False, True
         self._latest.clear()
-        floats = [{"key": name, "value": value} for name, value in self._parameters.items()]
+        floats = [{"key": name, "value": float(draw(1)[0])} for name, draw in self._parameters.items()]
         return self._encode(command=RESET, parameters={"floats": floats})
 
     def encode_actions(self, actions: Mapping[str, Actions]) -> bytes:

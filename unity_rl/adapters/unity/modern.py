@@ -16,7 +16,7 @@ from unity_rl.adapters.unity.observations import describe_sensor
 from unity_rl.adapters.unity.records import decode_records, encode_actions
 from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
 from unity_rl.errors import BadInputError, PlayerError
-from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Parameters, Records, Stat, Step
+from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Parameters, Records, Sampler, Stat, Step
 from unity_rl.wire import OK, RESET, STEP, version_numbers
 
 COMMUNICATOR = "1.5.0"
@@ -79,6 +79,7 @@ class ModernCodec(Codec):
         self._package = version_numbers(greeting.package_version)
         self._declared = {parameters.brain_name: parameters for parameters in greeting.brain_parameters}
         self._empty: dict[str, Records] = {}
+        self._seed = 0
         self._open_channels(side_channels)
 
     def _open_channels(self, users: Sequence[Any]) -> None:
@@ -99,6 +100,7 @@ class ModernCodec(Codec):
         self._reader = SideChannelManager(list({c.channel_id: c for c in [self._stats, *users]}.values()))
 
     def welcome(self, seed: int) -> bytes:
+        self._seed = seed
         message = UnityMessageProto(header={"status": OK})
         welcome = message.unity_input.rl_initialization_input
         welcome.seed, welcome.num_areas = seed, self._settings.num_areas or 1
@@ -108,8 +110,16 @@ class ModernCodec(Codec):
         return bytes(message.SerializeToString())
 
     def set_parameters(self, parameters: Parameters) -> None:
+        channel = self._parameters
         for name, value in parameters.items():
-            self._parameters.set_float_parameter(name, value)
+            if not isinstance(value, Sampler):
+                channel.set_float_parameter(name, value)
+            elif value.kind == "uniform":
+                channel.set_uniform_sampler_parameters(name, *value.pairs[0], value.seed_for(name, self._seed))
+            elif value.kind == "gaussian":
+                channel.set_gaussian_sampler_parameters(name, *value.pairs[0], value.seed_for(name, self._seed))
+            else:
+                channel.set_multirangeuniform_sampler_parameters(name, value.pairs, value.seed_for(name, self._seed))
 
     def encode_reset(self) -> bytes:
         return self._encode(RESET, {})

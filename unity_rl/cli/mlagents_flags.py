@@ -1,0 +1,44 @@
+"""The flags that `train` has for the sake of mlagents-learn's command lines."""
+
+import sys
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from typer import Option
+
+InitializeFrom = Annotated[str | None, Option(metavar="RUN_ID", help="Start from that run's networks.")]
+Inference = Annotated[bool, Option("--inference", help="Play the run's policies without learning.")]
+Deterministic = Annotated[bool, Option("--deterministic", help="With --inference: take each policy's best action.")]
+IgnoreUnsupported = Annotated[
+    bool, Option("--ignore-unsupported", help="Go on without what an mlagents-learn file asks for and unity-rl lacks.")
+]
+Engine = Annotated[int | None, Option(help="Unity's engine setting of that name.")]
+MaxRestarts = Annotated[int | None, Option(help="How many failed players to replace; -1 is unlimited.")]
+RateLimit = Annotated[int | None, Option(hidden=True)]
+Monitor = Annotated[bool, Option("--no-graphics-monitor", hidden=True)]
+Obsolete = Annotated[bool, Option("--train", "--torch", "--tensorflow", hidden=True)]
+
+_ENGINE_FLAGS = ("width", "height", "quality_level", "target_frame_rate", "capture_frame_rate")
+
+
+def settings(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted key. None stands for a flag that was not given."""
+    from unity_rl.config.mlagents.translation import restart_limit
+
+    restarts = flags.get("max_lifetime_restarts")
+    return {f"env.{key}": flags.get(key) for key in _ENGINE_FLAGS} | {
+        "env.max_restarts": None if restarts is None else restart_limit(restarts)
+    }
+
+
+def note_idle_flags(flags: Mapping[str, Any]) -> None:
+    from unity_rl.config.mlagents.translation import MONITOR_NOTE, RATE_LIMIT_NOTE
+
+    notes = {
+        RATE_LIMIT_NOTE: {flags["restarts_rate_limit_n"], flags["restarts_rate_limit_period_s"]} != {None},
+        MONITOR_NOTE: flags["no_graphics_monitor"],
+        "--train, --torch and --tensorflow have no effect, as in mlagents-learn.": flags["obsolete"],
+    }
+    for note, is_due in notes.items():
+        if is_due:
+            print(f"Note: {note}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Reads the trainer configurations of mlagents-learn as our own settings. docs/migration.md has every key."""

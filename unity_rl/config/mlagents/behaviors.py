@@ -1,0 +1,219 @@
+"""Translates one entry of `behaviors`, or `default_settings`, into one entry of `brains`."""
+
+from typing import Any
+
+from unity_rl.config.algorithms import ALGORITHMS, PPOSettings, ReplaySettings, SACSettings
+from unity_rl.config.mlagents import schema
+from unity_rl.config.mlagents.remarks import Remarks
+from unity_rl.config.section import Key, Section, overlaid
+from unity_rl.config.settings import SelfPlaySettings
+from unity_rl.errors import BadInputError, suggest
+
+Values = dict[str, Any]
+
+UPSTREAM_TRAINERS = {"ppo": "ppo", "sac": "sac", "poca": "mappo"}
+# Blocks that would change the learning, and have no counterpart. To support one, translate it and remove its row.
+LACKING: dict[Key, str] = {
+    ("network_settings", "memory"): "policies here have no recurrent memory",
+    ("reward_signals", "curiosity"): "there is no curiosity reward here",
+    ("reward_signals", "rnd"): "there is no RND reward here",
+    ("reward_signals", "gail"): "there is no GAIL reward here",
+    ("behavioral_cloning",): "there is no cloning loss here",
+}
+# Each upstream hyperparameter goes to those of its keys that the algorithm has.
+HYPERPARAMETERS = {
+    "batch_size": ("batch_size",),
+    "buffer_size": ("rollout_size", "replay_size"),
+    "learning_rate": ("actor_lr", "critic_lr", "temperature_lr", "lr"),
+    "learning_rate_schedule": ("lr_schedule",),
+    "beta": ("entropy_bonus",),
+    "beta_schedule": ("entropy_schedule",),
+    "epsilon": ("clip",),
+    "epsilon_schedule": ("clip_schedule",),
+    "lambd": ("gae_lambda",),
+    "num_epoch": ("epochs",),
+    "buffer_init_steps": ("warmup_steps",),
+    "tau": ("tau",),
+    "steps_per_update": ("update_every",),
+    "init_entcoef": ("temperature",),
+}
+_SAVING_KEYS = ("checkpoint_interval", "keep_checkpoints", "even_checkpoints")
+
+
+def inherit(defaults: Values | None, own: Values, remarks: Remarks) -> Values:
+    """mlagents-learn completes default_settings before a behaviour's keys go over them, and that shows in places."""
+    if defaults is None:
+        return own
+    base, at = remarks.read(schema.Behavior, defaults, ("default_settings",)), ("default_settings", "self_play")
+    theirs, mine = (
+        _hyperparameter_schema(str(name)) for name in (base.trainer_type, own.get("trainer_type", base.trainer_type))
+    )
+    shared = base.hyperparameters or {}
+    if theirs is not mine:
+        shared = {key: value for key, value in shared.items() if key in mine.model_fields}
+    elif mine is schema.OnPolicy and own.get("trainer_type", base.trainer_type) in UPSTREAM_TRAINERS:
+        schedule = shared.get("learning_rate_schedule", "linear")
+        shared = {"beta_schedule": schedule, "epsilon_schedule": schedule} | shared
+    completed = {"hyperparameters": shared, "reward_signals": base.reward_signals or {"extrinsic": {}}}
+    if base.self_play is not None:
+        turn = 5 * remarks.read_leniently(SelfPlaySettings, base.self_play, at).save_steps
+        completed["self_play"] = {"team_change": turn} | base.self_play
+    return overlaid(defaults | completed, own)
+
+
+def _hyperparameter_schema(trainer: str) -> type[Section]:
+    kind = ALGORITHMS.get(UPSTREAM_TRAINERS.get(trainer, trainer), ReplaySettings)
+    if issubclass(kind, PPOSettings):
+        return schema.OnPolicy
+    return schema.SoftActorCritic if issubclass(kind, SACSettings) else schema.OffPolicy
+
+
+class BehaviorTranslation:
+    """Upstream's trainers get upstream's defaults. For our other algorithms, what the file leaves out stays ours."""
+
+    def __init__(self, values: Values, at: Key, asked_algorithm: Any, remarks: Remarks) -> None:
+        self._values, self._at, self._remarks = values, at, remarks
+        self._behavior = remarks.read(schema.Behavior, values, at)
+        self._trainer = self._behavior.trainer_type
+        written = UPSTREAM_TRAINERS.get(self._trainer, self._trainer)
+        if written not in (known := [*UPSTREAM_TRAINERS, *(name for name in ALGORITHMS if name != "inverse-q")]):
+            raise BadInputError(f"{self._name('trainer_type')} cannot be '{written}'. {suggest(written, known)}")
+        self._algo = asked_algorithm if str(asked_algorithm) in ALGORITHMS else written
+        self._kind = ALGORITHMS[self._algo]
+        self._upstream = self._trainer in UPSTREAM_TRAINERS and self._algo == written
+
+    def settings(self) -> Values:
+        settings = {"algo": self._algo} | self._hyperparameters() | self._network() | self._length()
+        settings |= self._rewards(settings) | self._start()
+        if (self_play := self._behavior.self_play) is not None:
+            at = (*self._at, "self_play")
+            settings["self_play"] = self._remarks.read_leniently(SelfPlaySettings, self_play, at).model_dump()
+        for (*sections, key), reason in LACKING.items():
+            if ((self._values.get(sections[0]) or {}) if sections else self._values).get(key) is not None:
+                self._lack(reason, *sections, key)
+        self._explain()
+        return settings
+
+    def _name(self, *key: str) -> str:
+        return self._remarks.name((*self._at, *key))
+
+    def _lack(self, reason: str, *key: str) -> None:
+        self._remarks.lack((*self._at, *key), reason)
+
+    def _stated(self, section: Section, key: str) -> bool:
+        return self._upstream or key in section.model_fields_set
+
+    def _spread(self, value: Any, *keys: str) -> Values:
+        return {key: value for key in keys if key in self._kind.model_fields}
+
+    def _hyperparameters(self) -> Values:
+        given, kind = self._behavior.hyperparameters or {}, _hyperparameter_schema(self._trainer)
+        own = {}
+        if self._trainer not in UPSTREAM_TRAINERS:  # such an algorithm's own settings may stand beside upstream's
+            own = {key: given[key] for key in given if key not in kind.model_fields and key in self._kind.model_fields}
+        for key in given.keys() - own.keys() - kind.model_fields.keys():
+            if key in HYPERPARAMETERS and self._trainer not in UPSTREAM_TRAINERS:
+                self._lack(f"{self._trainer} has no such setting", "hyperparameters", key)
+                given = {name: value for name, value in given.items() if name != key}
+        upstream = {key: value for key, value in given.items() if key not in own}
+        read = self._remarks.read(kind, upstream, (*self._at, "hyperparameters"))
+        if (kind is schema.OnPolicy) != issubclass(self._kind, PPOSettings):
+            if upstream:
+                self._remarks.warn(
+                    f"{self._name('hyperparameters')} are for {self._trainer}, so {self._algo} uses its own."
+                )
+            return own
+        values = {key: value for key, value in read if self._stated(read, key)}
+        if isinstance(read, schema.OnPolicy):
+            values |= self._on_policy_rules(read)
+        settings: Values = {}
+        for key in filter(values.__contains__, HYPERPARAMETERS):
+            settings |= (spread := self._spread(values[key], *HYPERPARAMETERS[key]))
+            if not spread and key in upstream:
+                self._remarks.warn(f"{self._name('hyperparameters', key)} has no effect on {self._algo}.")
+        if "save_replay_buffer" in upstream and not values["save_replay_buffer"]:
+            self._remarks.note("save_replay_buffer: replay is always saved, so that --resume goes on with it.")
+        if "reward_signal_steps_per_update" in upstream:
+            self._remarks.note("reward_signal_steps_per_update has no effect: the scene's reward needs no updates.")
+        return settings | own
+
+    def _on_policy_rules(self, read: schema.OnPolicy) -> Values:
+        values: Values = {}
+        if self._stated(read, "learning_rate_schedule"):
+            values["beta_schedule"] = read.beta_schedule or read.learning_rate_schedule
+            values["epsilon_schedule"] = read.epsilon_schedule or read.learning_rate_schedule
+        if (
+            self._stated(read, "batch_size")
+            and self._stated(read, "buffer_size")
+            and read.batch_size > read.buffer_size
+        ):
+            self._remarks.warn(f"{self._name('hyperparameters', 'batch_size')} exceeds buffer_size, and is cut to it.")
+            values["batch_size"] = read.buffer_size
+        if read.shared_critic:
+            self._lack("actor and critic share only their sensor encoders here", "hyperparameters", "shared_critic")
+        return values
+
+    def _network(self) -> Values:
+        at = (*self._at, "network_settings")
+        network = self._remarks.read_leniently(schema.Network, self._behavior.network_settings, at)
+        settings: Values = {"normalize": network.normalize} if self._stated(network, "normalize") else {}
+        if self._stated(network, "hidden_units") or self._stated(network, "num_layers"):
+            layers = [network.hidden_units] * max(network.num_layers, 1)  # upstream, too, builds one at least
+            settings |= self._spread(layers, "actor_layers", "critic_layers", "layers")
+        if network.vis_encode_type != "simple":
+            reason = f"there is one small convolutional encoder here, and no {network.vis_encode_type}"
+            self._lack(reason, "network_settings", "vis_encode_type")
+        if network.goal_conditioning_type == "hyper":
+            self._remarks.note("goal_conditioning_type: a goal sensor, if there is one, is an ordinary input here.")
+        return settings
+
+    def _length(self) -> Values:
+        settings: Values = {"max_steps": int(self._behavior.max_steps)}
+        if self._stated(self._behavior, "time_horizon"):
+            settings |= self._spread(self._behavior.time_horizon, "horizon")
+        if "time_horizon" in self._values and "horizon" not in settings:
+            self._remarks.note(f"time_horizon has no effect on {self._algo}, whose replay takes each step at once.")
+        return settings
+
+    def _rewards(self, so_far: Values) -> Values:
+        at, given = (*self._at, "reward_signals"), self._behavior.reward_signals
+        signals = self._remarks.read(schema.Signals, given, at)
+        extrinsic = self._remarks.read(schema.Extrinsic, signals.extrinsic, (*at, "extrinsic"))
+        settings: Values = {"gamma": extrinsic.gamma} if self._stated(extrinsic, "gamma") else {}
+        if given and "extrinsic" not in given:
+            self._lack("it leaves out `extrinsic`, and the scene's reward always counts here", "reward_signals")
+        elif extrinsic.strength <= 0:
+            self._lack("the scene's reward always counts here", "reward_signals", "extrinsic", "strength")
+        elif extrinsic.strength != 1 and "temperature" in so_far:
+            settings["temperature"] = so_far["temperature"] / extrinsic.strength  # the same balance with entropy
+        elif extrinsic.strength != 1:
+            self._remarks.note(f"extrinsic.strength has no effect on {self._algo}, which normalises its only reward.")
+        if "temperature" in so_far:  # init_entcoef weighs entropy against the reward as the scene gives it
+            settings["normalize_rewards"] = False
+        if extrinsic.network_settings:
+            self._remarks.note("extrinsic.network_settings has no effect, as in mlagents-learn.")
+        return settings
+
+    def _start(self) -> Values:
+        path = self._behavior.init_path
+        if path and path.endswith(".pt"):
+            self._lack("mlagents-learn's checkpoints cannot be read here; name a unity-rl run instead", "init_path")
+        elif path:
+            return self._spread(path, "init_actors", "init_critics")
+        return {}
+
+    def _explain(self) -> None:
+        behavior, note = self._behavior, self._remarks.note
+        if self._trainer == "poca" and self._upstream:
+            note(
+                "poca runs as MAPPO: PPO with a critic that sees the whole group. It has no counterfactual baseline, "
+                "and an agent earns its own and its group's reward, without its teammates' own."
+            )
+        if behavior.summary_freq is not None:
+            note("summary_freq has no effect: summaries are written every 1% of the run, or every 5,000 steps.")
+        if saving := behavior.changed(*_SAVING_KEYS):
+            note(f"{', '.join(saving)}: checkpoints follow run.checkpoint_seconds, and the latest two are kept.")
+        if behavior.threaded:
+            note("threaded has no effect: updates always overlap with the players' simulation.")
+        if behavior.framework is not None:
+            self._remarks.warn(f"{self._name('framework')} is obsolete and has no effect.")
