@@ -27,6 +27,7 @@ MATCHES = 500
 def ball(file, seed, results):
     """The file is unchanged. The run stops at the scene's target, and another seed then scores its exported model."""
     settings = QUIET | {"env.args": ["--behavior-name", "3DBall"], "run.target_return": SCENES["ball"].target_return}
+    settings["eval.episodes"] = 12
     began = time.process_time()
     run = unity_rl.train(file, env="ball", seed=seed, results_dir=results, settings=settings, quiet=True)
     seconds = time.process_time() - began

@@ -2,5 +2,5 @@
 env: {path: soccer}
 agent: {algo: mappo}
 brains:
-  Striker: {max_steps: 300000, self_play: {save_steps: 30000, team_change: 30000}}
-  Goalie: {max_steps: 200000, self_play: {save_steps: 20000, team_change: 20000}}
+  Striker: {max_steps: 160000, self_play: {save_steps: 16000, team_change: 16000}}
+  Goalie: {max_steps: 160000, self_play: {save_steps: 16000, team_change: 16000}}
