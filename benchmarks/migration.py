@@ -27,7 +27,7 @@ MATCHES = 500
 def ball(file, seed, results):
     """The file is unchanged. The run stops at the scene's target, and another seed then scores its exported model."""
     settings = QUIET | {"env.args": ["--behavior-name", "3DBall"], "run.target_return": SCENES["ball"].target_return}
-    settings["eval.episodes"] = 12
+    settings |= {"eval.episodes": 36, "eval.every": 75_000}  # fewer episodes can pass by luck
     began = time.process_time()
     run = unity_rl.train(file, env="ball", seed=seed, results_dir=results, settings=settings, quiet=True)
     seconds = time.process_time() - began
@@ -50,8 +50,8 @@ def win_rate(behavior, models, seed):
 
 def soccer(seed, results):
     """The early snapshot is the first that has learnt: a tenth of the way through the behaviour's steps."""
-    began = time.process_time()
-    run = unity_rl.train(ROOT / "envs/SoccerScene.yaml", seed=seed, results_dir=results, settings=QUIET, quiet=True)
+    settings, began = QUIET | {"eval.every": 10**9}, time.process_time()  # no evaluation chooses the policy
+    run = unity_rl.train(ROOT / "envs/SoccerScene.yaml", seed=seed, results_dir=results, settings=settings, quiet=True)
     figures = {"steps": run.steps, "seconds": time.process_time() - began}
     for own, other in (("Striker", "Goalie"), ("Goalie", "Striker")):
         early = sorted(run.path.glob(f"checkpoints/opponents/{own}-*.onnx"))[1]

@@ -1,6 +1,7 @@
 # Self-play in the built-in scene `soccer`. Each side has ten turns, and the goalie has the last.
-env: {path: soccer}
-agent: {algo: mappo}
+# With less entropy, or shorter turns, strikers that meet a good goalie can give up shooting.
+env: {path: soccer, num_areas: 64}
+agent: {algo: mappo, rollout_size: 2048, entropy_bonus: 0.01}
 brains:
-  Striker: {max_steps: 160000, self_play: {save_steps: 16000, team_change: 16000}}
-  Goalie: {max_steps: 160000, self_play: {save_steps: 16000, team_change: 16000}}
+  Striker: {max_steps: 240000, self_play: {save_steps: 24000, team_change: 24000}}
+  Goalie: {max_steps: 120000, self_play: {save_steps: 12000, team_change: 12000}}

@@ -109,7 +109,8 @@ def train(
     """Train, and export the best policy. It takes mlagents-learn's files and flags too."""
     named = {"env": env, "algo": algo, "steps": steps, "seed": seed, "run_id": run_id, "results_dir": results_dir}
     mode = {"resume": resume, "force": force, "inference": inference, "deterministic": deterministic}
-    settings = ({"agent.self_play": {}} if self_play else {}) | _settings(context, assignments)
+    settings: dict[str, Any] = {"agent.self_play": {}} if self_play else {}
+    settings |= _settings(context, assignments)
     upstream.note_idle_flags(context.params)
     run = unity_rl.train(config, **named, **mode, demos=demos, settings=settings)
     _say(f"Stopped after {run.steps:,} steps and {run.seconds:.0f} s: {run.stopped_because}.", *_scores(run.scores))

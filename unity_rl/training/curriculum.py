@@ -26,6 +26,8 @@ def parameters_at(config: Config, lessons: Mapping[str, int]) -> dict[str, Param
 class _Course:
     """One parameter's way through its lessons."""
 
+    value: float | None  # the measure so far in this lesson, smoothed if that is asked for
+
     def __init__(self, lessons: Sequence[Lesson], windows: Mapping[str | None, int], saved: Mapping[str, Any]) -> None:
         self.lessons, self._windows = lessons, windows
         self.begin(min(saved.get("lesson", 0), len(lessons) - 1))
@@ -38,7 +40,7 @@ class _Course:
         self.tag = _TAGS.get(self.criteria.measure, self.criteria.measure) if self.criteria else ""
         self.recent: deque[float] = deque(maxlen=self._windows[self.criteria.behavior] if self.criteria else 1)
         self.episodes = 0
-        self.value: float | None = None
+        self.value = None
 
     def concerns(self, behavior: str | None) -> bool:
         return self.criteria is not None and (behavior is None or self.criteria.behavior in (None, behavior))

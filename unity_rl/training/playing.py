@@ -31,6 +31,7 @@ from unity_rl.training.matches import play_each_side
 log = logging.getLogger(__name__)
 Source = PathLike | Sequence[PathLike]  # a run, or ONNX files
 DECISIONS_PER_EPISODE = 20_000  # the default step cap
+_FINAL_NEEDS_RUN = "--final chooses among a run's policies. Give a run folder, or leave it out."
 
 
 def _split(source: Source) -> tuple[RunFolder | None, list[Path]]:
@@ -82,7 +83,7 @@ def _policy_maker(source: Source, sample: bool, final: bool, in_match: bool = Fa
     """Reads the files at once, so that a bad one is found before a player is launched."""
     folder, files = _split(source)
     if final and not (folder or in_match):
-        raise BadInputError("--final chooses among a run's policies. Give a run folder, or leave it out.")
+        raise BadInputError(_FINAL_NEEDS_RUN)
     paths, teams = _by_behavior(files), folder.teams() if folder else []
     if folder:
         config = folder.config()
@@ -149,8 +150,10 @@ def evaluate(
     if episodes < 1 or (max_steps is not None and max_steps < 1):
         raise BadInputError("--episodes and --max-steps must be at least 1.")
     runs = [own for own in (source, against) if own is not None and _split(own)[0]]
+    if final and not runs:
+        raise BadInputError(_FINAL_NEEDS_RUN)
     config = _config_for(runs[0] if runs else source, env, seed, settings)
-    make_policy = _policy_maker(source, sample, final, in_match=bool(against and (runs or not final)))
+    make_policy = _policy_maker(source, sample, final, in_match=bool(against))
     make_rival = _policy_maker(against, sample, final, in_match=True) if against else None
     with (
         speaking(),
