@@ -27,7 +27,8 @@ MATCHES = 500
 def ball(file, seed, results):
     """The file is unchanged. The run stops at the scene's target, and another seed then scores its exported model."""
     settings = QUIET | {"env.args": ["--behavior-name", "3DBall"], "run.target_return": SCENES["ball"].target_return}
-    settings |= {"eval.episodes": 36, "eval.every": 75_000}  # fewer episodes can pass by luck
+    if "randomize" in file.name:  # a few episodes can miss the hard sizes, and pass by luck
+        settings |= {"eval.episodes": 36, "eval.every": 120_000}
     began = time.process_time()
     run = unity_rl.train(file, env="ball", seed=seed, results_dir=results, settings=settings, quiet=True)
     seconds = time.process_time() - began
