@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "installed.sha256"
+EXTRAS = "gym,ray,dev" if sys.platform == "linux" else "gym,dev"  # Ray lacks wheels for some Pythons elsewhere
 
 
 def install() -> None:
@@ -23,7 +24,7 @@ def install() -> None:
     print(f"Installing unity-rl into {VENV}", file=sys.stderr)
     if not PYTHON.exists():
         venv.create(VENV, with_pip=True, clear=True)
-    pip = [str(PYTHON), "-m", "pip", "install", "--quiet", "-c", "constraints.txt", "-e", ".[gym,dev]"]
+    pip = [str(PYTHON), "-m", "pip", "install", "--quiet", "-c", "constraints.txt", "-e", f".[{EXTRAS}]"]
     if subprocess.call(pip, cwd=ROOT, stdout=sys.stderr):
         sys.exit("The installation failed. Mend what pip reports above, or delete .venv, and run this again.")
     STAMP.write_text(wanted)

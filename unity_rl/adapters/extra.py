@@ -1,4 +1,4 @@
-"""Gymnasium and PettingZoo are optional, and imported only when asked for."""
+"""Gymnasium, PettingZoo and Ray are optional, and imported only when asked for."""
 
 import importlib
 from types import ModuleType
@@ -8,8 +8,9 @@ from unity_rl.errors import BadInputError
 INSTALL = 'pip install ".[gym]"'
 
 
-def require(package: str) -> ModuleType:
+def require(package: str, extra: str = "gym") -> ModuleType:
     try:
         return importlib.import_module(package)
     except ImportError as error:
-        raise BadInputError(f"This needs {package} ({error}). In unity-rl's folder, run: {INSTALL}") from None
+        remedy = f'pip install ".[{extra}]"'
+        raise BadInputError(f"This needs {package} ({error}). In unity-rl's folder, run: {remedy}") from None

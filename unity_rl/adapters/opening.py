@@ -23,6 +23,7 @@ Launch = Callable[[int, int], Env]  # from a player's number and its seed
 _LAUNCH_KEYS = ("args", "no_graphics", "timeout_wait", "max_restarts")
 _WIRE_KEYS = (*ENGINE_KEYS, "base_port", "train_mode", "realtime", "float_image_order")
 _GYM_KEYS = ("pixels", "frame_stack")
+_RAY_KEYS = ("players_per_actor", "ship_build")
 
 
 def open_players(
@@ -31,13 +32,38 @@ def open_players(
     """Launch the players. The first `reset` waits for them."""
     if side_channels and (settings.num_envs > 1 or not speaks_unity(settings)):
         raise BadInputError("Side channels belong to one Unity player. Use one, with env.num_envs=1.")
-    launch = _launcher(settings, logs, side_channels)
-    max_restarts = math.inf if settings.path == "editor" else settings.max_restarts
-    pool = Pool(
-        lambda number, launched: launch(number, (seed + 1000 * launched) % 2**31), settings.num_envs, max_restarts
-    )
+    if side_channels and settings.ray:
+        raise BadInputError("Side channels live in this process, so they cannot reach a player on Ray. Remove env.ray.")
+    check_players(settings)
+    if settings.ray:
+        pool = _remote_pool(settings, seed, logs)
+    else:
+        launch = _launcher(settings, logs, side_channels)
+        max_restarts = math.inf if settings.path == "editor" else settings.max_restarts
+        pool = Pool(
+            lambda number, launched: launch(number, (seed + 1000 * launched) % 2**31), settings.num_envs, max_restarts
+        )
     pool.set_parameters(settings.parameters)
     return Guard(pool, settings)
+
+
+def check_players(settings: EnvSettings) -> None:
+    """Refuse what can be found wrong without launching anything."""
+    _launcher(settings, None)
+    if not settings.ray:
+        _refuse(settings, "players on this machine, only to those hosted with --ray", *_RAY_KEYS)
+    elif not _is_build(settings):
+        _refuse(settings, f"{settings.path}, which is not a build", "ship_build")
+
+
+def _remote_pool(settings: EnvSettings, seed: int, logs: Path | None) -> Pool:
+    from unity_rl.adapters.remote.pool import RemotePool
+
+    return RemotePool(_launcher, settings, seed, logs, _build(settings.path) if _is_build(settings) else None)
+
+
+def _is_build(settings: EnvSettings) -> bool:
+    return not (is_foreign(settings) or settings.path in SCENES or settings.path == "editor")
 
 
 def is_foreign(settings: EnvSettings) -> bool:
@@ -53,7 +79,7 @@ def _refuse(settings: EnvSettings, kind: str, *keys: str) -> None:
         raise BadInputError(f"env.{unusable[0]} does not apply to {kind}. Remove it.")
 
 
-def _launcher(settings: EnvSettings, logs: Path | None, side_channels: Sequence[Any]) -> Launch:
+def _launcher(settings: EnvSettings, logs: Path | None, side_channels: Sequence[Any] = ()) -> Launch:
     if is_foreign(settings):
         return _foreign_launcher(settings)
     command: list[str] | None = None
@@ -68,7 +94,8 @@ def _launcher(settings: EnvSettings, logs: Path | None, side_channels: Sequence[
             return lambda _, seed: InProcessScene(options, settings, seed)
         command = [sys.executable, "-P", "-m", "unity_rl.scenes", *arguments]
     elif settings.path == "editor":
-        _refuse(settings, "the Editor, which is started by hand", "num_envs", "in_process", *_LAUNCH_KEYS, *_GYM_KEYS)
+        kind = "the Editor, which is started by hand"
+        _refuse(settings, kind, "num_envs", "in_process", "ray", *_LAUNCH_KEYS, *_GYM_KEYS)
     else:
         command = [str(_build(settings.path))]
         _refuse(settings, "a build. In Unity, set the sensor's own size and stacking", *_GYM_KEYS)

@@ -26,13 +26,16 @@ def _shifted(records: Records, player: int) -> Records:
 class Pool(Env):
     """A step holds the agents of every player that is ready, so nobody waits for the slowest."""
 
-    def __init__(self, launch: Callable[[int, int], Env], size: int, max_restarts: float) -> None:
-        """`launch` takes the player's number and how many players were launched before it."""
+    def __init__(self, launch: Callable[[int, int], Env], size: int, max_restarts: float, width: int = 1) -> None:
+        """`launch` takes the player's number and how many players were launched before it.
+
+        In a pool of pools, `width` is the most players that each of them holds.
+        """
         self.brains = {}
         self.description = ""
         self.restarts = 0
         self.on_fault: Callable[[], None] = lambda: None
-        self._launch, self._size, self._max_restarts = launch, size, max_restarts
+        self._launch, self._size, self._max_restarts, self._width = launch, size, max_restarts, width
         self._parameters: dict[str, Parameter] = {}
         self._woken = threading.Event()
         self._waiting: dict[int, Step] = {}  # the players that wait for actions, with what they reported
@@ -98,14 +101,21 @@ class Pool(Env):
         self._players[number].close()
         if number not in self._proven:
             raise fault  # what never worked will not work a second time
+        launched = self._size + self.restarts
+        self._count_restart(str(fault), self._name(number))
+        self._players[number] = self._start(number, launched)
+
+    def _name(self, number: int) -> str:
+        return f"player {number}"
+
+    def _count_restart(self, fault: str, name: str) -> None:
         if self.restarts >= self._max_restarts:
             raise RunError(
                 f"{fault}\nPlayers were replaced {self.restarts} times, which is the limit. Mend the cause or raise "
                 "env.max_restarts."
             )
-        log.warning(f"{fault}\nReplacing player {number}; its unfinished episodes are dropped.")
+        log.warning(f"{fault}\nReplacing {name}; its unfinished episodes are dropped.")
         self.on_fault()
-        self._players[number] = self._start(number, self._size + self.restarts)
         self.restarts += 1
 
     def _learn_brains(self, player: Env) -> None:
@@ -120,12 +130,13 @@ class Pool(Env):
             return self._waiting[0]
         parts: dict[str, list[BrainStep]] = {}
         for number, step in self._waiting.items():
+            first = number * self._width
             for brain, (terminals, decisions) in step.brains.items():
-                parts.setdefault(brain, []).append(BrainStep(_shifted(terminals, number), _shifted(decisions, number)))
+                parts.setdefault(brain, []).append(BrainStep(_shifted(terminals, first), _shifted(decisions, first)))
         return Step(
             {brain: BrainStep.join(steps) for brain, steps in sorted(parts.items())},
             [stat for step in self._waiting.values() for stat in step.stats],
-            [number for number, step in self._waiting.items() if step.restarted],
+            [number * self._width + own for number, step in self._waiting.items() for own in step.restarted],
         )
 
     def render(self) -> Array | None:

@@ -35,7 +35,7 @@ Demos = Annotated[str | None, Option(metavar="PATH", help="A .demo file, or a fo
 Final = Annotated[bool, Option("--final", help="Take the run's last policies, not its best.")]
 
 _FLAG_SECTIONS = {
-    "env": ("num_envs", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale"),
+    "env": ("num_envs", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale", "ray"),
     "run": ("device", "live"),
     "gif": ("brain", "sensor"),
 }
@@ -77,6 +77,7 @@ def train(
     results_dir: Annotated[str | None, Option(help="Where run folders go. Default: models.")] = None,
     num_envs: Annotated[int | None, Option(help="Players to run side by side.")] = None,
     num_areas: Annotated[int | None, Option(help="Training areas in each player.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Host the players on Ray; `local` starts it.")] = None,
     demos: Demos = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run, from its newest checkpoint.")] = False,
     force: Annotated[bool, Option("--force", help="Replace the run if it exists.")] = False,

@@ -51,6 +51,13 @@ class EnvSettings(Section):
     )
     blank_cameras: Literal["stop", "warn"] = setting("stop", "When a policy's camera shows one flat colour throughout.")
     in_process: bool = setting(False, "Built-in scenes: simulate in this process instead of over Unity's wire.")
+    ray: str | None = setting(None, "Host the players on the Ray cluster at this address; `local` starts one here.")
+    players_per_actor: Whole | None = setting(
+        None, "Ray: the players that each actor hosts. Default: an even share of them, at most 8.", ge=1
+    )
+    ship_build: bool | None = setting(
+        None, "Ray: copy the build to each node. Default: to those that lack the same files at the same path."
+    )
     pixels: Whole | None = setting(
         None, "Gymnasium: observe rendered frames, scaled to this side length.", ge=4, le=512
     )

@@ -1,0 +1,134 @@
+"""The trainer's end of one actor."""
+
+import contextlib
+import dataclasses
+import pickle
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import Any
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.pool import POLL_SECONDS
+from unity_rl.adapters.remote.cluster import Node, placed_on
+from unity_rl.adapters.remote.host import Host, Report, Request, Restart
+from unity_rl.errors import PlayerError, RunError, UnityRLError
+from unity_rl.spec import Actions, Array, Parameter, Parameters, Step
+
+CLOSING_SECONDS = 10.0
+
+
+class Actor(Env):
+    """Its players as one environment. `prepare` runs in the background, so the other actors play on meanwhile."""
+
+    def __init__(self, ray: Any, node: Node, name: str, logs: Path | None, prepare: Callable[["Actor"], None]) -> None:
+        self.brains = {}
+        self.description = ""
+        self.name, self.closed = name, False
+        self.restarts: list[Restart] = []  # of single players, for the pool to take
+        self._ray, self._logs = ray, logs
+        self.start_on(node)
+        self._parameters: dict[str, Parameter] = {}
+        self._on_ready: Callable[[], None] = lambda: None
+        self._pending: Future[Any] | None = None
+        self._prepared: Future[Any] = Future()
+        self._has_stepped = False
+        threading.Thread(target=self._prepare, args=[prepare], daemon=True).start()
+
+    def start_on(self, node: Node) -> None:
+        self.node, self._handle = node, self._ray.remote(Host).options(**placed_on(node)).remote()
+
+    def _prepare(self, prepare: Callable[["Actor"], None]) -> None:
+        try:
+            self._prepared.set_result(prepare(self))
+        except Exception as error:
+            self._prepared.set_exception(error)
+        self._on_ready()
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """One of `Host`'s methods."""
+        if self.closed:  # Ray would start afresh for a call that came after its shutdown
+            raise PlayerError(f"The run has closed {self.name}.")
+        return self._result(getattr(self._handle, method).remote(*arguments).future())
+
+    def _result(self, future: Future[Any]) -> Any:
+        while not future.done():  # in short waits, which Ctrl-C can break on any system
+            wait([future], POLL_SECONDS)
+        with self._explaining():
+            return future.result()
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except self._ray.exceptions.RayTaskError as error:
+            place, cause = f"On the Ray node {self.node.address}", error.cause
+            if isinstance(cause, UnityRLError):
+                raise type(cause)(f"{place}: {cause}") from error
+            raise RunError(f"{place}: {cause!r}. Mend that there; --debug shows where it arose.") from error
+        except self._ray.exceptions.RayError as error:
+            lines = str(error).strip().splitlines() or [type(error).__name__]
+            remedy = "" if self._has_stepped else "\nCheck that every node has this version of unity-rl installed."
+            raise PlayerError(
+                f"Ray lost {self.name} on the node {self.node.address}: {lines[-1].strip()}{remedy}"
+            ) from error
+
+    def set_parameters(self, parameters: Parameters) -> None:
+        self._parameters |= parameters
+
+    def notify(self, on_ready: Callable[[], None]) -> None:
+        self._on_ready = on_ready
+
+    def _request(self, actions: Mapping[str, Actions] | None) -> None:
+        message = pickle.dumps(Request(actions, self._parameters, self.filming), pickle.HIGHEST_PROTOCOL)
+        self._parameters = {}
+        future = self._pending = self._handle.exchange.remote(message).future()
+        future.add_done_callback(lambda _: self._on_ready())
+
+    def ready(self) -> bool:
+        if self._pending is None and self._prepared.done():  # a replacement, which nobody has reset
+            if self._prepared.exception():
+                return True
+            self._request(None)
+        return self._pending is not None and self._pending.done()
+
+    def reset(self) -> Step:
+        if self._pending:
+            self.receive()  # for its news of brains and restarts
+        return self.receive()
+
+    def send(self, actions: Mapping[str, Actions]) -> None:
+        self._request({brain: dataclasses.replace(own, notes={}) for brain, own in actions.items()})
+
+    def receive(self) -> Step:
+        if self._pending is None:
+            self._result(self._prepared)
+            self._request(None)
+        assert self._pending
+        report: Report = pickle.loads(self._result(self._pending))
+        self._pending, self._has_stepped = None, True
+        self.brains |= report.new_brains
+        self.description = f"{report.description}, hosted on Ray"
+        self.restarts += report.restarts
+        return report.step
+
+    def render(self) -> Array | None:
+        picture: Array | None = self.call("render")
+        return picture
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        logs = {}
+        with contextlib.suppress(self._ray.exceptions.RayError):
+            try:
+                logs = self._ray.get(self._handle.close.remote(), timeout=CLOSING_SECONDS)
+            finally:
+                self._ray.kill(self._handle)  # if players are left, their watchdogs then end them
+        with contextlib.suppress(OSError):
+            for name, text in logs.items():
+                if self._logs:
+                    self._logs.mkdir(parents=True, exist_ok=True)
+                    (self._logs / name).write_bytes(text)

@@ -1,0 +1,106 @@
+"""What runs in an actor: a pool of players on that node's loopback."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.pool import Pool
+from unity_rl.adapters.remote.shipping import Build, Delivery, Piece
+from unity_rl.config.settings import EnvSettings
+from unity_rl.spec import Actions, Array, BrainSpec, Parameters, Step
+
+# From the settings and a folder for logs, to what launches a player from its number and its seed.
+Launcher = Callable[[EnvSettings, Path | None], Callable[[int, int], Env]]
+Restart = tuple[str, str]  # the fault, and whom it befell
+LOG_BYTES = 2**20  # of each log's end
+
+
+class Request(NamedTuple):
+    actions: Mapping[str, Actions] | None  # None asks for a reset
+    parameters: Parameters
+    filming: bool
+
+
+class Report(NamedTuple):
+    step: Step
+    new_brains: dict[str, BrainSpec]
+    description: str
+    restarts: list[Restart]
+
+
+class _HostedPool(Pool):
+    """Replaces its own players, and leaves the telling and the run's count to the trainer."""
+
+    def __init__(self, launch: Callable[[int, int], Env], numbers: range, max_restarts: int) -> None:
+        self.untold: list[Restart] = []
+        self._numbers = numbers
+        super().__init__(launch, len(numbers), max_restarts)
+
+    def _name(self, number: int) -> str:
+        return super()._name(self._numbers[number])
+
+    def _count_restart(self, fault: str, name: str) -> None:
+        super()._count_restart(fault, name)
+        self.untold.append((fault, name))
+
+
+class Host:
+    def __init__(self) -> None:
+        self._logs = tempfile.TemporaryDirectory(prefix="unity-rl-", ignore_cleanup_errors=True)
+        self._pool: _HostedPool | None = None
+        self._told: set[str] = set()
+
+    def greet(self) -> None:
+        """Returns once the actor has started."""
+
+    def find_build(self, build: Build, ship: bool | None) -> Path | None:
+        self._delivery = Delivery(build)
+        return self._delivery.find(ship)
+
+    def take_piece(self, piece: Piece) -> None:
+        self._delivery.take(piece)
+
+    def finish_build(self) -> Path:
+        return self._delivery.finish()
+
+    def open(self, launcher: Launcher, settings: EnvSettings, numbers: range, seed: int) -> None:
+        launch = launcher(settings, Path(self._logs.name))
+
+        def launch_own(own: int, launched: int) -> Env:
+            # First launches get the seeds of players on one machine; replacements get those in between.
+            return launch(numbers[own], (seed + 1000 * own + launched - own) % 2**31)
+
+        self._pool = _HostedPool(launch_own, numbers, settings.max_restarts)
+
+    def exchange(self, message: bytes) -> bytes:
+        """One call for all the players that are ready. Plain pickles, since Ray's would make each array read-only."""
+        pool, request = self._pool, pickle.loads(message)
+        assert pool
+        if request.parameters:
+            pool.set_parameters(request.parameters)
+        pool.filming = request.filming
+        step = pool.reset() if request.actions is None else pool.step(request.actions)
+        new_brains = {name: spec for name, spec in pool.brains.items() if name not in self._told}
+        self._told |= new_brains.keys()
+        restarts, pool.untold = pool.untold, []
+        return pickle.dumps(Report(step, new_brains, pool.description, restarts), pickle.HIGHEST_PROTOCOL)
+
+    def render(self) -> Array | None:
+        assert self._pool
+        return self._pool.render()
+
+    def close(self) -> dict[str, bytes]:
+        """Returns the players' logs."""
+        if self._pool:
+            self._pool.close()
+        logs = {}
+        with self._logs:
+            for path in Path(self._logs.name).iterdir():
+                with path.open("rb") as file:
+                    file.seek(-min(path.stat().st_size, LOG_BYTES), os.SEEK_END)
+                    logs[path.name] = file.read()
+        return logs

@@ -1,0 +1,105 @@
+"""Gets a build to another node. Ray's own file shipping limits the size and drops run bits."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from unity_rl.errors import BadInputError
+
+PIECE_BYTES = 32 * 2**20
+# What Unity puts beside the executable. The rest of that folder may be anything, such as the user's downloads.
+_RUNTIME = ("*.so", "*.so.*", "*.dll", "Mono", "MonoBleedingEdge", "D3D12", "UnityCrashHandler*")
+
+
+class Piece(NamedTuple):
+    name: str
+    mode: int
+    data: bytes
+
+
+def _files(executable: Path) -> tuple[Path, list[str]]:
+    """A folder, and the build's files relative to it."""
+    if executable.parent.match("*.app/Contents/MacOS"):
+        root, entries = executable.parents[3], [executable.parents[2]]
+    else:
+        root = executable.parent
+        entries = [executable, root / f"{executable.stem}_Data", root / f"{executable.name}_Data"]
+        entries += [path for pattern in _RUNTIME for path in root.glob(pattern)]
+    inside = [
+        Path(at, name) for entry in entries for at, _, names in os.walk(entry, followlinks=True) for name in names
+    ]
+    return root, sorted({path.relative_to(root).as_posix() for path in entries + inside if path.is_file()})
+
+
+@dataclass(frozen=True)
+class Build:
+    root: Path
+    executable: str
+    files: tuple[str, ...]
+    digest: str
+
+    @classmethod
+    def at(cls, executable: Path) -> Self:
+        root, files = _files(executable)
+        digest = hashlib.sha256()
+        for name in files:
+            with (root / name).open("rb") as file:
+                digest.update(f"{name}\0{os.access(root / name, os.X_OK)}".encode(errors="replace"))
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return cls(root, executable.relative_to(root).as_posix(), tuple(files), digest.hexdigest()[:20])
+
+    def pieces(self) -> Iterator[Piece]:
+        for name in self.files:
+            status = (self.root / name).stat()
+            with (self.root / name).open("rb") as file:
+                for _ in range(0, status.st_size or 1, PIECE_BYTES):
+                    yield Piece(name, status.st_mode & 0o755 | 0o600, file.read(PIECE_BYTES))
+
+
+class Delivery:
+    """The node's end. A copy gets its name only once it is whole, and later runs find it there."""
+
+    def __init__(self, build: Build) -> None:
+        self._build = build
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        self._copy = cache / "unity-rl" / "builds" / build.digest
+        self._partial: Path | None = None
+
+    def find(self, ship: bool | None) -> Path | None:
+        """The executable on this node, unless it has yet to be sent."""
+        own, copied = self._build.root / self._build.executable, self._copy / self._build.executable
+        if ship is False:
+            if not own.is_file():
+                raise BadInputError(f"There is no build at {own}. Put it there, or remove env.ship_build=false.")
+            return own
+        with contextlib.suppress(OSError):  # that path may be closed to this node's user
+            if ship is None and own.is_file() and Build.at(own).digest == self._build.digest:
+                return own
+        return copied if copied.is_file() else None
+
+    def take(self, piece: Piece) -> None:
+        if self._partial is None:
+            self._copy.parent.mkdir(parents=True, exist_ok=True)
+            self._partial = Path(tempfile.mkdtemp(prefix="partial-", dir=self._copy.parent))
+        path = self._partial / piece.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(piece.data)
+        path.chmod(piece.mode)
+
+    def finish(self) -> Path:
+        assert self._partial
+        executable = self._copy / self._build.executable
+        try:
+            self._partial.rename(self._copy)
+        except OSError:
+            shutil.rmtree(self._partial)
+            if not executable.is_file():  # otherwise another run was quicker
+                raise
+        return executable
