@@ -14,6 +14,7 @@ del globals()["export"]
 # Each name is imported on first use, so that `--help` and the stand-in player start without torch.
 _NAMES = {
     "unity_rl.training.train": ["train", "Run"],
+    "unity_rl.training.sweeps.sweep": ["sweep"],
     "unity_rl.training.playing": ["evaluate", "record", "load_policy"],
     "unity_rl.training.looking": ["open_env", "inspect", "check", "plot", "player"],
     "unity_rl.training.exporting": ["export"],

@@ -7,6 +7,7 @@ from unity_rl.errors import UnityRLError
 
 
 def main() -> None:
+    from unity_rl.cli import sweep  # noqa: F401 (adds its command)
     from unity_rl.cli.commands import app
 
     arguments = sys.argv[1:]

@@ -1,9 +1,9 @@
-"""The reward plot: a panel for each brain, a colour for each run."""
+"""The reward plot: a panel for each brain, a colour for each run or each set of seeds."""
 
 import io
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ import numpy as np
 
 from unity_rl.errors import BadInputError
 from unity_rl.files import write_atomically
+from unity_rl.report.intervals import half_width
 from unity_rl.report.metrics import read_metrics
 from unity_rl.spec import Array
 
@@ -19,28 +20,33 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Runs = Mapping[str, Mapping[tuple[str, str], Array]]
+Series = Mapping[tuple[str, str], Array]
+Runs = Mapping[str, Sequence[Series]]  # by label: one run, or several that differ in their seed
 
 WINDOW = 100
 MAX_POINTS = 2000
+BAND_POINTS = 400
 COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626", "#0891b2", "#ca8a04", "#db2777", "#475569", "#65a30d")
 INK = "#475569"
 
 
-def plot_runs(metrics_files: Mapping[str, Path], out: Path) -> None:
-    """Plot each label's metrics.csv, in the format that the suffix of `out` names."""
+def plot_runs(metrics_files: Mapping[str, Path | Sequence[Path]], out: Path) -> None:
+    """Plot each label's metrics.csv, or those of its seeds, in the format that the suffix of `out` names."""
     from matplotlib.backend_bases import FigureCanvasBase
     from matplotlib.figure import Figure
 
     kind = out.suffix.lower().removeprefix(".") or "png"
     if kind not in FigureCanvasBase.get_supported_filetypes():
         raise BadInputError(f"A plot cannot be saved as '{out.suffix}'. End the name in .png, .svg or .pdf.")
-    runs = {label: read_metrics(path) for label, path in metrics_files.items()}
+    runs = {
+        label: [read_metrics(path) for path in ([own] if isinstance(own, Path) else own)]
+        for label, own in metrics_files.items()
+    }
     rows, columns = _grid(len(_brains(runs)))
     picture = io.BytesIO()
     with plain_text():
         figure = Figure(figsize=(8, 4.5) if rows * columns == 1 else (6 * columns, 3.4 * rows + 0.5))
-        draw_runs(figure, runs)
+        _draw(figure, runs)
         figure.savefig(picture, format=kind, dpi=120)
     write_atomically(out, picture.getvalue())
 
@@ -63,21 +69,40 @@ def running_mean(values: Array, window: int = WINDOW) -> Array:
     return np.asarray((sums[ends] - sums[starts]) / (ends - starts))
 
 
-def draw_runs(figure: "Figure", runs: Runs) -> None:
+def band(seeds: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """Steps, the mean of the seeds' running means, and its half interval: where every seed has a curve."""
+    first, last = max(own[0, 0] for own in seeds), min(own[-1, 0] for own in seeds)
+    steps = np.linspace(first, last, BAND_POINTS if first < last else 0)
+    curves = np.array([np.interp(steps, own[:, 0], running_mean(own[:, 1])) for own in seeds])
+    return steps, curves.mean(axis=0), half_width(curves)
+
+
+def draw_runs(figure: "Figure", runs: Mapping[str, Series]) -> None:
+    _draw(figure, {label: [series] for label, series in runs.items()})
+
+
+def _draw(figure: "Figure", runs: Runs) -> None:
     figure.clear()
     figure.set_layout_engine("constrained")
     brains = _brains(runs)
     for position, brain in enumerate(brains):
         axes = figure.add_subplot(*_grid(len(brains)), position + 1)
-        for number, series in enumerate(runs.values()):
+        bands = []
+        for number, (series, *others) in enumerate(runs.values()):
             colour = COLOURS[number % len(COLOURS)]
+            if others:
+                bands += _draw_seeds(axes, [series, *others], brain, colour)
+                continue
             if (episodes := series.get((brain, "train"))) is not None:
                 _draw_episodes(axes, episodes, colour, len(runs))
             if (scores := series.get((brain, "eval"))) is not None:
                 axes.plot(*scores.T, "D", color=colour if len(runs) > 1 else COLOURS[1], mec="white", ms=6, zorder=4)
+        axes.set_ylim(axes.get_ylim())  # the interval of two or three seeds can dwarf the curves
+        for steps, mean, half, colour in bands:
+            axes.fill_between(steps, mean - half, mean + half, color=colour, alpha=0.15, lw=0, zorder=1)
         _style(axes, brain)
     if brains:
-        _add_legend(figure, list(runs))
+        _add_legend(figure, runs)
     else:
         axes = figure.add_subplot()
         _style(axes, ", ".join(runs))
@@ -86,7 +111,7 @@ def draw_runs(figure: "Figure", runs: Runs) -> None:
 
 
 def _brains(runs: Runs) -> list[str]:
-    return sorted({brain for series in runs.values() for brain, _ in series})
+    return sorted({brain for seeds in runs.values() for series in seeds for brain, _ in series})
 
 
 def _grid(panels: int) -> tuple[int, int]:
@@ -99,13 +124,36 @@ def _short(name: str) -> str:
     return plain if len(plain) <= 48 else f"{plain[:23]}…{plain[-24:]}"
 
 
+def _finite(episodes: Array) -> Array:
+    return np.asarray(episodes[np.isfinite(episodes[:, 1])])
+
+
+def _thinned(steps: Array) -> Array:
+    """Rows to show, even along the steps: early episodes are short and many, and would crowd out the later ones."""
+    if len(steps) <= MAX_POINTS:
+        return np.arange(len(steps))
+    marks = np.linspace(steps.min(), steps.max(), MAX_POINTS)
+    return np.unique(np.searchsorted(steps, marks).clip(max=len(steps) - 1))
+
+
+def _draw_seeds(
+    axes: "Axes", seeds: Sequence[Series], brain: str, colour: str
+) -> list[tuple[Array, Array, Array, str]]:
+    """Draws each seed and their mean, and returns their band if they have one."""
+    curves = [own for series in seeds if len(own := _finite(series.get((brain, "train"), np.zeros((0, 2)))))]
+    for own in curves:
+        shown = _thinned(own[:, 0])
+        axes.plot(own[shown, 0], running_mean(own[:, 1])[shown], color=colour, lw=0.6, alpha=0.5, zorder=2)
+    if not curves:
+        return []
+    steps, mean, half = band(curves)
+    axes.plot(steps, mean, color=colour, lw=2, zorder=3)
+    return [(steps, mean, half, colour)]
+
+
 def _draw_episodes(axes: "Axes", episodes: Array, colour: str, runs: int) -> None:
-    steps, returns = episodes[np.isfinite(episodes[:, 1])].T
-    # Thinned along the steps: early episodes are short and many, and would crowd out the later ones.
-    shown = np.arange(len(steps))
-    if len(steps) > MAX_POINTS:
-        marks = np.linspace(steps.min(), steps.max(), MAX_POINTS)
-        shown = np.unique(np.searchsorted(steps, marks).clip(max=len(steps) - 1))
+    steps, returns = _finite(episodes).T
+    shown = _thinned(steps)
     alpha = (0.45 if len(shown) < 200 else 0.22) / math.sqrt(runs)
     axes.plot(steps[shown], returns[shown], ".", color=colour, alpha=alpha, ms=5, mew=0, zorder=2)
     axes.plot(steps[shown], running_mean(returns)[shown], color=colour, lw=2, zorder=3)
@@ -127,18 +175,20 @@ def _style(axes: "Axes", title: str) -> None:
         spine.set(visible=side in ("left", "bottom"), color="#cbd5e1")
 
 
-def _add_legend(figure: "Figure", labels: list[str]) -> None:
+def _add_legend(figure: "Figure", runs: Runs) -> None:
     from matplotlib.lines import Line2D
 
-    several = len(labels) > 1
+    several = sum(map(len, runs.values())) > 1
     line, point = (INK, INK) if several else COLOURS[:2]
-    entries = [
-        ("episode", Line2D([], [], ls="", marker=".", color=line, alpha=0.45)),
-        (f"mean of {WINDOW} episodes", Line2D([], [], color=line, lw=2)),
-        ("evaluation", Line2D([], [], ls="", marker="D", color=point, mec="white")),
-    ]
+    entries = [(f"mean of {WINDOW} episodes", Line2D([], [], color=line, lw=2))]
+    if any(len(seeds) == 1 for seeds in runs.values()):
+        entries.insert(0, ("episode", Line2D([], [], ls="", marker=".", color=line, alpha=0.45)))
+        entries.append(("evaluation", Line2D([], [], ls="", marker="D", color=point, mec="white")))
+    if any(len(seeds) > 1 for seeds in runs.values()):
+        entries.append(("one seed", Line2D([], [], color=line, lw=0.6, alpha=0.5)))
+        entries.append(("95% interval over seeds", Line2D([], [], color=line, lw=8, alpha=0.15)))
     if several:
-        for number, label in enumerate(labels):
+        for number, label in enumerate(runs):
             entries.append((_short(label), Line2D([], [], color=COLOURS[number % len(COLOURS)], lw=5)))
     inches = [0.75 + 0.08 * len(text) for text, _ in entries]
     columns = len(entries) if sum(inches) <= figure.get_figwidth() else int(figure.get_figwidth() / max(inches))

@@ -1,8 +1,9 @@
 """The verbs that look at things: `open_env`, `inspect`, `check`, `plot` and `player`."""
 
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ from unity_rl.adapters.opening import open_players
 from unity_rl.config.loading import PathLike, user_path
 from unity_rl.errors import BadInputError
 from unity_rl.export.checker import CheckReport, check_file
-from unity_rl.report.plots import plot_runs
 from unity_rl.scenes.launcher import write_launcher
 from unity_rl.spec import BrainSpec
+from unity_rl.training.comparing import Comparison, group_by_settings
 from unity_rl.training.configuring import configure
 from unity_rl.training.console import speaking
 from unity_rl.training.folder import RunFolder
 from unity_rl.training.planning import census, survey
+from unity_rl.training.sweeps.folder import SweepFolder
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -78,13 +82,24 @@ def check(model: PathLike, *, env: PathLike | None = None, settings: Mapping[str
 
 
 def plot(*runs: PathLike, out: PathLike | None = None) -> Path:
-    """Draw the runs' returns together, by default into rewards.png: the run's own, or for several, one here."""
-    folders = [RunFolder.find(run) for run in runs]
-    path = user_path(out) if out else folders[0].plot if len(folders) == 1 else Path("rewards.png")
-    if not folders or path.suffix.lower() != ".png":
+    """Draw the returns of runs or sweeps together, with a band over the runs that differ only in their seed.
+
+    The default is rewards.png: in the folder that was given, or for several, here.
+    """
+    sweeps = [SweepFolder.find(run) for run in runs]
+    folders = [RunFolder.find(run) for run, sweep in zip(runs, sweeps, strict=True) if not sweep]
+    own = [folder.path for folder in [*folders, *sweeps] if folder]
+    path = user_path(out) if out else (own[0] if len(own) == 1 else Path()) / "rewards.png"
+    if not runs or path.suffix.lower() != ".png":
         raise BadInputError("Give at least one run, and an --out that ends in .png.")
-    unique = len({folder.path.name for folder in folders}) == len(folders)
-    plot_runs({folder.path.name if unique else str(folder.path): folder.metrics for folder in folders}, path)
+    groups = group_by_settings(folders)
+    for sweep in filter(None, sweeps):
+        groups += [replace(g, name=f"{sweep.path.name}/{g.name}") if len(own) > 1 else g for g in sweep.groups()]
+    comparison = Comparison(groups)
+    comparison.plot(path)
+    if len(folders) > 1 or any(sweeps):
+        with speaking():
+            log.info(comparison)
     return path
 
 
