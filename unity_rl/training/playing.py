@@ -100,7 +100,7 @@ def load_policy(source: Source, env: Env, *, sample: bool = False, final: bool =
 
 
 def _config_for(source: Source, env: PathLike | None, seed: int | None, settings: Mapping[str, Any] | None) -> Config:
-    """A run is played as it was trained, by one player. In another scene, its env settings do not apply."""
+    """A run is played as it was trained, by one player here. In another scene, its env settings do not apply."""
     for key in settings or {}:
         if key.split(".")[0] not in ("env", "gif"):
             raise BadInputError(
@@ -110,7 +110,8 @@ def _config_for(source: Source, env: PathLike | None, seed: int | None, settings
     if folder := _split(source)[0]:
         config = folder.config()
         same = env is None or os.fspath(env) == config.env.path
-        values = {"env": config.env.model_dump() | {"num_envs": 1} if same else {}, "gif": config.gif.model_dump()}
+        here = {"num_envs": 1, "ray": None, "players_per_actor": None, "ship_build": None}
+        values = {"env": config.env.model_dump() | here if same else {}, "gif": config.gif.model_dump()}
     return configure(values, settings, env=env, seed=seed)
 
 
