@@ -20,7 +20,7 @@ from unity_rl.training.sweeps import processes
 
 @pytest.fixture(scope="module")
 def cluster():
-    os.environ["RAY_health_check_period_ms"] = "300"  # a dead node is noticed sooner
+    os.environ.update(RAY_health_check_period_ms="300")  # a dead node is noticed sooner
     with Cluster() as cluster:
         with pytest.raises(BadInputError, match="No Ray cluster answers"), connected(f"{HEAD}:1"):
             pass
