@@ -1,11 +1,13 @@
 """Train agents in Unity ML-Agents builds. The names in `__all__` are the public API, and nothing else is."""
 
 import importlib
+import os
 from typing import Any
 
 from unity_rl.wire import import_hook as _import_hook
 
 _import_hook.install()
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime keeps a device id and reports to Microsoft
 
 # `export` is a subpackage as well as a verb. Python binds a subpackage's name only at its first import: get that done.
 importlib.import_module("unity_rl.export")
