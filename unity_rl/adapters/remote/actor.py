@@ -41,7 +41,8 @@ class Actor(Env):
 
     def _prepare(self, prepare: Callable[["Actor"], None]) -> None:
         try:
-            self._prepared.set_result(prepare(self))
+            prepare(self)
+            self._prepared.set_result(None)
         except Exception as error:
             self._prepared.set_exception(error)
         self._on_ready()
