@@ -20,6 +20,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import learning
+import psutil
 
 import unity_rl
 from tests import ray_cluster
@@ -91,11 +92,18 @@ def sleepers(count, agents, seed):
     return unity_rl.open_env(seed=seed, ray=ADDRESS, num_envs=count, num_areas=agents, args=arguments, timeout_wait=300)
 
 
+def cpu_of_all():
+    return sum(sum(times[:2]) for p in psutil.process_iter(["cpu_times"]) if (times := p.info["cpu_times"]))
+
+
 def scaling(cluster, out, seed):
     rates = {}
     for count in (1, 16):
         with sleepers(count, 1, seed) as env:
+            env.reset()
+            before = cpu_of_all()
             rates[count], _ = measure(env, lambda step: env.step(idle(env, step)), 10)
+            print(f"scaling: {count} player(s) and the cluster kept {(cpu_of_all() - before) / 10:.2f} cores busy")
     print(f"scaling: {rates[1]:.1f} decisions a second from 1, {rates[16]:.1f} from 16: {rates[16] / rates[1]:.1f}x")
 
 
