@@ -37,7 +37,8 @@ class Actor(Env):
         threading.Thread(target=self._prepare, args=[prepare], daemon=True).start()
 
     def start_on(self, node: Node) -> None:
-        self.node, self._handle = node, self._ray.remote(Host).options(**placed_on(node)).remote()
+        options = placed_on(node) | {"enable_task_events": False}  # or Ray keeps a record of every step
+        self.node, self._handle = node, self._ray.remote(Host).options(**options).remote()
 
     def _prepare(self, prepare: Callable[["Actor"], None]) -> None:
         try:
