@@ -108,7 +108,7 @@ def load_policy(source: Source, env: Env, *, sample: bool = False, final: bool =
 
 
 def _config_for(source: Source, env: PathLike | None, seed: int | None, settings: Mapping[str, Any] | None) -> Config:
-    """A run is played by one player, in its latest lessons. In another scene, its env settings do not apply."""
+    """A run is played by one player here, in its latest lessons. In another scene, its env settings do not apply."""
     for key in settings or {}:
         if key.split(".")[0] not in ("env", "gif"):
             raise BadInputError(
@@ -119,7 +119,8 @@ def _config_for(source: Source, env: PathLike | None, seed: int | None, settings
         config = folder.config()
         same = env is None or os.fspath(env) == config.env.path
         reached = parameters_at(config, folder.status().get("lessons", {}))
-        own = {"num_envs": 1, "parameters": {name: as_written(value) for name, value in reached.items()}}
+        own: dict[str, Any] = {"num_envs": 1, "ray": None, "players_per_actor": None, "ship_build": None}
+        own["parameters"] = {name: as_written(value) for name, value in reached.items()}
         values = {"env": config.env.model_dump() | own if same else {}, "gif": config.gif.model_dump()}
     return configure(values, settings, env=env, seed=seed)
 
