@@ -8,6 +8,7 @@ from unity_rl.config.brains import ROUTING_KEYS, Regime
 from unity_rl.config.parameters import Criteria, Lesson
 from unity_rl.config.section import Section
 from unity_rl.config.settings import Config, SelfPlaySettings
+from unity_rl.config.sweeps import SweepSettings
 from unity_rl.errors import BadInputError, suggest
 
 
@@ -30,6 +31,7 @@ def list_settings(algo: str | None = None) -> str:
     ]
     lines += [*_lines("agent", Regime), *_lines("agent.self_play", SelfPlaySettings)]
     lines += [*_lines("curriculum.NAME[]", Lesson), *_lines("curriculum.NAME[].completion_criteria", Criteria)]
+    lines += _lines("sweep", SweepSettings)
     takers: dict[str, list[str]] = {}
     for name in [algo] if algo else ALGORITHMS:
         for line in _lines("agent", ALGORITHMS[name]):

@@ -12,8 +12,8 @@ from typing import Any
 
 from unity_rl.adapters.extra import require
 from unity_rl.adapters.opening import check_players, speaks_unity
-from unity_rl.config.loading import PathLike, load_config, user_path
-from unity_rl.config.settings import Config
+from unity_rl.config.loading import PathLike, load_config, load_job, user_path
+from unity_rl.config.settings import RANDOM_SEED, Config
 from unity_rl.config.sweeps import Source, SweepSettings, split_sweep
 from unity_rl.errors import BadInputError
 from unity_rl.files import safe_name
@@ -97,11 +97,12 @@ def _connect(own: SweepSettings, stack: contextlib.ExitStack, folder: SweepFolde
 
 def _plan(own: SweepSettings, source: Source, overrides: Mapping[str, Any]) -> tuple[list[Variant], list[Config]]:
     """Every variant is checked before any is trained."""
-    first = load_config(source, overrides).run.seed
+    seed = load_config(source, overrides).run.seed
+    first = 1 if seed == RANDOM_SEED else seed  # a resumed sweep must plan the same trials
     variants: dict[str, Variant] = {}
     configs = []
     for index, values in enumerate(own.variants(first)):
-        config = load_config(source, {**overrides, **values, "run.seed": first + own.seeds - 1})
+        config = load_job(source, {**overrides, **values, "run.seed": first + own.seeds - 1}).config
         _check_fits_a_sweep(config)
         content = config.model_dump(mode="json", exclude_unset=True, exclude={"run": {"seed", "id", "results_dir"}})
         if (key := json.dumps(content, sort_keys=True)) in variants:

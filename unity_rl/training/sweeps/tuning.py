@@ -17,6 +17,7 @@ import ray
 from ray import tune
 
 from unity_rl.adapters.remote.cluster import live_nodes, placed_on
+from unity_rl.config import brains as routing
 from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError
 from unity_rl.report.metrics import read_metrics
@@ -43,7 +44,10 @@ class _Variant(tune.Trainable):  # type: ignore[misc]
     def setup(self, config: dict[str, Any]) -> None:
         job: _Job = config["job"]
         self._trials, self._rungs = job.trials, list(RUNGS)
-        self._length = with_length(load_config(job.trials[0].variant.config)).run.steps or 0
+        whole = with_length(load_config(job.trials[0].variant.config))
+        self._length = whole.run.steps or routing.learning_length(
+            whole, routing.listed_behaviors(whole) or [routing.OTHERS]
+        )
         unfinished = [trial for trial in job.trials if trial.status != "done"]
         self._processes = [processes.TrialProcess(trial, job.program, job.directory) for trial in unfinished]
 
