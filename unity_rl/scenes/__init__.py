@@ -3,7 +3,8 @@
 from unity_rl.scenes.arms import Arms
 from unity_rl.scenes.ball import Ball
 from unity_rl.scenes.forage import Forage
-from unity_rl.scenes.grid import Grid, GridVector
+from unity_rl.scenes.grid import Grid, GridSparse, GridVector
+from unity_rl.scenes.hallway import Hallway
 from unity_rl.scenes.herd import Herd
 from unity_rl.scenes.scene import Scene
 from unity_rl.scenes.signal import Signal
@@ -20,6 +21,8 @@ SCENES: dict[str, type[Scene]] = {
     "soccer": Soccer,
     "grid": Grid,
     "grid-vector": GridVector,
+    "grid-sparse": GridSparse,
+    "hallway": Hallway,
     "forage": Forage,
     "arms": Arms,
 }

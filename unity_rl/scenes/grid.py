@@ -10,7 +10,8 @@ from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, SensorSpec
 SIDE, ZOOM = 5, 4
 CELLS = np.arange(SIDE * SIDE)
 PLACES = np.stack(np.divmod(CELLS, SIDE), axis=1)
-_AHEAD = PLACES[:, None] + np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])  # stay, up, down, left, right
+_STRIDES = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])  # stay, up, down, left, right
+_AHEAD = PLACES[:, None] + _STRIDES
 ALLOWED = ((_AHEAD >= 0) & (_AHEAD < SIDE)).all(2)
 LEADS_TO = _AHEAD.clip(0, SIDE - 1) @ (SIDE, 1)
 CELL_OF_PIXEL = CELLS.reshape(SIDE, SIDE).repeat(ZOOM, 0).repeat(ZOOM, 1)
@@ -70,3 +71,68 @@ class GridVector(Grid):
     def observe(self) -> list[list[Array]]:
         pit, goal, agent = PLACES[self.cells.T] / 2
         return [[np.concatenate([agent - 1, goal - agent, pit - agent], axis=1)[:, None]]]
+
+
+ROOMS = np.array(
+    [
+        list("SSSSS#....."),
+        list("SSSSS#....."),
+        list("SSSSS......"),
+        list("SSSSS#....."),
+        list("SSSSS#....."),
+        list("########.##"),
+        list("G....#....."),
+        list("G....#....."),
+        list("G.........."),
+        list("G....#....."),
+        list("G....#....."),
+    ]
+)
+
+
+class GridSparse(Scene):
+    """Four rooms in a chain, from any S to one of the Gs. Only the goal pays, and a random walk all but misses it."""
+
+    casts = (Cast(vector_brain("Grid?team=0", 4, MOVES)),)
+    default_arenas, max_ticks, steps = 32, 60, 150_000
+
+    def build(self) -> None:
+        self.agent, self.goal = np.zeros((2, self.arenas), np.int64)
+        self.places = np.argwhere(ROOMS != "#")
+        matches = ((self.places[:, None] + _STRIDES)[:, :, None] == self.places).all(3)
+        self.open = matches.any(2)
+        self.leads_to = np.where(self.open, matches.argmax(2), np.arange(len(self.places))[:, None])
+
+    def restart(self, arenas: Array) -> None:
+        for cells, letter in ((self.agent, "S"), (self.goal, "G")):
+            cells[arenas] = self.rng.choice(np.flatnonzero(ROOMS[ROOMS != "#"] == letter), len(arenas))
+
+    def observe(self) -> list[list[Array]]:
+        agent, goal = self.places[self.agent] / 5, self.places[self.goal] / 5
+        return [[np.concatenate([agent - 1, goal - agent], axis=1)[:, None]]]
+
+    def allowed(self, cast: int) -> Array:
+        return np.asarray(self.open[self.agent, None])
+
+    def advance(self, actions: list[Actions]) -> Outcome:
+        self.agent[:] = self.leads_to[self.agent, actions[0].discrete[:, 0, 0]]
+        won = self.agent == self.goal
+        return Outcome([won[:, None].astype(float)], ended=won)
+
+    def scores(self) -> dict[str, Array]:
+        return {"Grid/Goal": self.agent == self.goal}
+
+    def expert(self) -> list[Actions]:
+        distance = np.where(self.goal[:, None] == np.arange(len(self.places)), 0, np.inf)
+        while np.isinf(distance).any():
+            distance = np.minimum(distance, distance[:, self.leads_to].min(2) + 1)
+        return [discrete(np.take_along_axis(distance, self.leads_to[self.agent], 1).argmin(1)[:, None])]
+
+    def draw(self, arena: int) -> Image.Image:
+        canvas = Canvas(5.75, centre=(5, -5))
+        centres = self.places[:, ::-1] * (1, -1)
+        for x, y in centres:
+            canvas.box(x - 0.47, y - 0.47, x + 0.47, y + 0.47, FLOOR)
+        canvas.disc(centres[self.goal[arena]], 0.4, GREEN)
+        canvas.disc(centres[self.agent[arena]], 0.35, BLUE, INK)
+        return canvas.finish()
