@@ -51,6 +51,8 @@ SAMPLES = [  # algorithm, sensors, actions, format, settings
     ("ppo", "vectors", "hybrid", 3, {"activation": "tanh", "layer_norm": False}),
     ("ppo", "odd-image", "continuous", 3, {}),
     ("mappo", "recording", "branches", 3, {}),
+    ("ppo", "vector", "discrete", 3, {"memory": {"sequence_length": 4}}),
+    ("mappo", "mix", "hybrid", 3, {"memory": {"size": 10, "sequence_length": 4}, "actors": "per_agent"}),
     ("inverse-q", "vectors", "branches", 3, {}),
     ("ddpg", "vectors", "continuous", 2, {}),
     ("dqn", "recording", "branches", 2, {}),

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from unity_rl.agents.aids.kit import Aids, Draw
 from unity_rl.agents.optimiser import Target
 from unity_rl.config.algorithms import AgentSettings, ReplaySettings, SharingSettings
 from unity_rl.errors import BadInputError
@@ -51,6 +52,7 @@ class Turn(NamedTuple):
 class Learner(nn.Module, ABC, Generic[SettingsT]):
     """Its `state_dict` is everything that it has learnt; `streams` is what it has seen."""
 
+    actor_kind: type[Actor] = Actor
     counted: tuple[str, ...] = (
         "steps",
         "updates",
@@ -74,7 +76,9 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
             self.build()
         columns = team_columns(team, {role.name: self.notes(role) for role in team.roles})
         self.streams = self.make_streams(columns)
-        self.batcher = Batcher(team, self.streams, self.device)
+        self.batcher = Batcher(team, self.streams, self.device, self.rewards)
+        with self.device:
+            self.aids = Aids(team, settings, self.actors, self.streams, self.rng)
 
     @abstractmethod
     def build(self) -> None:
@@ -97,7 +101,7 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
     def make_actors(self, layers: Sequence[int], heads: Sequence[Head]) -> None:
         for role, head in zip(self.team.roles, heads, strict=True):
             copies = role.size if self.sharing.actors == "per_agent" else 1
-            self.actors.append(Actor(role.spec, self.settings, layers, head, copies).to(self.device))
+            self.actors.append(self.actor_kind(role.spec, self.settings, layers, head, copies).to(self.device))
         self.policies = nn.ModuleList(self.actors)
 
     def make_view(self, widths: Sequence[int]) -> TeamView:
@@ -128,7 +132,22 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
     def measure_reward_gap(self) -> None:
         """The steps between unusual rewards: 1 where they vary all the time, more where they are sparse or constant."""
         rewards = self.streams.columns["reward"][self.streams.next[self.streams.draw(512, self.rng)]]
+        rewards = rewards * self.aids.settings.extrinsic_strength
         self.reward_gap = round(1 / max(float(np.mean(rewards != np.median(rewards))), 1 / LONGEST_REWARD_GAP))
+
+    def rewards(self, rows: Array, following: Array) -> Array:
+        """What each slot learns from between these rows and those that follow: the scene's reward and the signals'."""
+        rewards: Array = self.aids.settings.extrinsic_strength * self.streams.columns["reward"][following]
+        if self.aids.signals:
+            bonus = self.aids.bonus(rows.ravel(), following.ravel(), self.gamma, self.progress)
+            rewards += bonus.reshape(rewards.shape)
+            if self.settings.normalize_rewards:
+                self.reward_scale.update(rewards[rows != following].ravel())
+        return rewards
+
+    def train_aids(self, updates: int, draw: Draw) -> list[Metrics]:
+        """Call it after a round of that many updates."""
+        return [{**self.aids.learn(updates, draw, self.steps, self.progress)}] if updates and self.aids.at_work else []
 
     def encode(self, moment: Moment) -> list[Tensor]:
         return [actor.encoder.forward(role, True) for actor, role in zip(self.actors, moment.roles, strict=True)]
@@ -143,7 +162,7 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
 
     def witness_rewards(self, rewards: Array) -> None:
         if self.settings.normalize_rewards:
-            self.reward_scale.update(rewards)
+            self.reward_scale.update(self.aids.settings.extrinsic_strength * rewards)
 
     def follow_targets(self, tau: float) -> None:
         for module in self.modules():
@@ -218,4 +237,8 @@ class ReplayLearner(Learner[ReplaySettingsT]):
             self.updates += 1
             metrics.append(self.update(self.sample()))
         self.answered += due * (settings.update_every or 1) if metrics else 0
-        return metrics
+        return metrics + self.train_aids(len(metrics), self._draw_steps)
+
+    def _draw_steps(self) -> tuple[Array, Array]:
+        rows = self.streams.draw(self.settings.batch_size, self.rng)
+        return rows, self.streams.next[rows]

@@ -103,3 +103,16 @@ def clipped_surrogate(*, log_ratio: Tensor, advantages: Tensor, clip: float) -> 
     _same_shape(log_ratio, advantages)
     ratio = log_ratio.clamp(max=20).exp()
     return torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+
+
+def action_error(*, continuous: Tensor, log_probabilities: Tensor, wanted: Tensor) -> Tensor:
+    """Squared error plus cross-entropy, for each sample. `wanted` is the continuous action, then one-hot choices."""
+    values, choices = wanted[..., : continuous.shape[-1]], wanted[..., continuous.shape[-1] :]
+    _same_shape(continuous, values)
+    _same_shape(log_probabilities, choices)
+    return (continuous - values).square().sum(-1) - (log_probabilities * choices).sum(-1)
+
+
+def discriminator_loss(*, policy: Tensor, expert: Tensor) -> Tensor:
+    """The cross-entropy of logits that should be high for the expert's samples, and low for the policy's."""
+    return torch.nn.functional.softplus(policy).mean() + torch.nn.functional.softplus(-expert).mean()

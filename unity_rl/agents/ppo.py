@@ -25,6 +25,8 @@ from unity_rl.spec import Actions, Array
 
 class _Rollout(NamedTuple):
     rows: Array
+    following: Array
+    links: Array  # the position of each row's successor, or -1
     advantages: Tensor
     returns: Tensor  # in the critic's own scale
 
@@ -34,13 +36,13 @@ class PPO(Learner[PPOSettings]):
         settings = self.settings
         self._heads = [GaussianHead(role.spec.actions, settings.initial_deviation) for role in self.team.roles]
         self.make_actors(settings.actor_layers, self._heads)
-        self.view = self.make_view([actor.encoder.size for actor in self.actors])
+        self.view = self.make_view([actor.feature_size for actor in self.actors])
         self.critic = Critic([self.view.size, *settings.critic_layers, 1], settings, self.critic_copies).to(self.device)
         self.value_scale = ValueScale().to(self.device)
         policies = [part for actor in self.actors for part in (actor.body, actor.head)]
         self.actor_optimiser = Optimiser(policies, settings.actor_lr, settings)
         self.critic_optimiser = Optimiser(
-            [self.critic, *(a.encoder for a in self.actors)], settings.critic_lr, settings
+            [self.critic, *(part for actor in self.actors for part in actor.senses)], settings.critic_lr, settings
         )
         assert settings.rollout_size and settings.batch_size
         self._rollout_rows = max(settings.rollout_size // self.team.size, 1)
@@ -66,25 +68,38 @@ class PPO(Learner[PPOSettings]):
 
     @torch.inference_mode()
     def explore(self, role: int, turn: Turn) -> Actions:
+        return self.draw(role, *self.actors[role].decide(turn.inputs, turn.slots))
+
+    def draw(self, role: int, outputs: Tensor, allowed: Tensor, **notes: Tensor) -> Actions:
         head = self._heads[role]
-        outputs, allowed = self.actors[role].decide(turn.inputs, turn.slots)
         mean, discrete = head.mean(outputs), head.draw_choices(outputs, allowed)
         unclipped = torch.addcmul(mean, torch.randn_like(mean), head.log_deviation.exp())
         log_probability, _ = head.score(outputs, allowed, unclipped, discrete)
-        return as_actions(head.squash(unclipped), discrete, unclipped=unclipped, log_probability=log_probability)
+        return as_actions(
+            head.squash(unclipped), discrete, unclipped=unclipped, log_probability=log_probability, **notes
+        )
 
     def learn(self) -> list[Metrics]:
         if self.streams.transitions < self._rollout_rows:
             return []
         self.measure_reward_gap()
-        rows, advantages, returns = self._take_rollout()
+        rows, following, links, advantages, returns = self._take_rollout()
         metrics = []
         for _ in range(self.settings.epochs):
-            for chosen in np.array_split(self.rng.permutation(len(rows)), max(len(rows) // self._batch_rows, 1)):
+            for chosen in np.array_split(self.shuffle(links), max(len(rows) // self._batch_rows, 1)):
                 self.updates += 1
                 at = upload(chosen, self.device)
                 metrics.append(self.update(self.batcher.moment(rows[chosen]), advantages[:, at], returns[:, at]))
-        return metrics
+
+        def draw() -> tuple[Array, Array]:
+            some = self.rng.integers(len(rows), size=self._batch_rows)
+            return rows[some], following[some]
+
+        return metrics + self.train_aids(len(metrics), draw)
+
+    def shuffle(self, links: Array) -> Array:
+        """The order of a rollout's rows in one epoch."""
+        return self.rng.permutation(len(links))
 
     @torch.no_grad()
     def _take_rollout(self) -> _Rollout:
@@ -95,7 +110,7 @@ class PPO(Learner[PPOSettings]):
         moments = map(self.batcher.moment, np.array_split(needed, len(needed) // 1024 + 1))
         values = self.value_scale.restore(torch.cat([self._value(self.encode(m), m) for m in moments], 1))
         value, next_value = (values[:, np.searchsorted(needed, some)] for some in (rows, following))
-        reward = self.batcher.tensor(columns["reward"][following])
+        reward = self.batcher.tensor(self.rewards(rows, following))
         discount = self.gamma * self.batcher.tensor(columns["flags"][following, :, GOES_ON])
         position = np.searchsorted(rows, following).clip(max=len(rows) - 1)
         links = np.where(rows[position] == following, position, -1)
@@ -106,7 +121,7 @@ class PPO(Learner[PPOSettings]):
         )
         if settings.normalize_rewards:
             self.value_scale.update(value + advantages)
-        return _Rollout(rows, advantages, self.value_scale.standardise(value + advantages))
+        return _Rollout(rows, following, links, advantages, self.value_scale.standardise(value + advantages))
 
     def _value(self, features: Sequence[Tensor], moment: Moment) -> Tensor:
         return self.critic.first(self.view.forward(features, moment.present)).squeeze(-1)

@@ -1,12 +1,12 @@
 """Each algorithm's settings. Variants of an algorithm differ only in their defaults."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
+from unity_rl.config.aids import AidSettings, Layers, MemorySettings
 from unity_rl.config.section import Section, Whole, setting
 
-Layers = tuple[Annotated[Whole, Field(ge=1, le=16384)], ...]
 Sharing = Literal["shared", "per_agent"]
 Schedule = Literal["constant", "linear"]
 
@@ -56,7 +56,7 @@ class AgentSettings(Section):
         return {"gamma_start": self.gamma if fixed else min(self.gamma, 0.9)}
 
 
-class ActorCriticSettings(AgentSettings):
+class ActorCriticSettings(AidSettings, AgentSettings):
     actor_layers: Layers = setting((128, 128), "The widths of the actor's hidden layers.")
     critic_layers: Layers = setting((128, 128), "The widths of the critic's hidden layers.")
     actor_lr: float = setting(5e-4, "The actor's learning rate.", gt=0)
@@ -64,7 +64,7 @@ class ActorCriticSettings(AgentSettings):
     init_critics: str | None = setting(None, "A run whose critics this one starts from.")
 
 
-class ReplaySettings(AgentSettings):
+class ReplaySettings(AidSettings, AgentSettings):
     batch_size: Whole = setting(128, "Transitions in each update.", ge=1, le=2**20)
     replay_size: Whole | None = setting(
         None, "Decisions that replay holds. Default: the whole run, at most a million or half the free memory.", ge=2
@@ -201,16 +201,23 @@ class PPOSettings(ActorCriticSettings):
         None, "Decisions after which advantages rest on the critic alone. Default: only at a rollout's end.", ge=1
     )
     initial_deviation: float = setting(0.35, "The standard deviation of continuous actions at the start.", gt=0)
+    memory: MemorySettings | None = setting(None, "An LSTM, with a state for each agent. {} turns it on.")
 
     @model_validator(mode="after")
     def _batch_fits_rollout(self) -> Self:
         if self.batch_size and self.rollout_size and self.batch_size > self.rollout_size:
             raise ValueError("batch_size is larger than rollout_size: lower it, or raise rollout_size")
+        for key in ("batch_size", "rollout_size"):
+            if self.memory and self.memory.sequence_length > (getattr(self, key) or self.memory.sequence_length):
+                raise ValueError(f"memory.sequence_length is larger than {key}: lower it, or raise {key}")
         return self
 
     def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
-        rollout = self.rollout_size or max(min(max(steps // 200, 512), 4096), self.batch_size or 0)
-        return super()._automatic(steps, agents) | {"rollout_size": rollout, "batch_size": max(rollout // 8, 2)}
+        length = self.memory.sequence_length if self.memory else 0  # a rollout's end cuts every agent's sequence
+        usual = min(max(steps // 200, 512), 4096)
+        rollout = self.rollout_size or max(usual, self.batch_size or 0, length * min(max(agents, 4), 128))
+        batch = max(rollout // 8, min(4 * length, rollout), 2)
+        return super()._automatic(steps, agents) | {"rollout_size": rollout, "batch_size": batch}
 
 
 class MAPPOSettings(SharingSettings, PPOSettings):

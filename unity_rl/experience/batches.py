@@ -8,7 +8,7 @@ from torch import Tensor
 
 from unity_rl.devices import upload
 from unity_rl.experience.resident import columns_for
-from unity_rl.experience.streams import ACTED, PRESENT, VALUED, Streams
+from unity_rl.experience.streams import ACTED, PRESENT, VALUED, Pay, Streams
 from unity_rl.experience.team import Team
 from unity_rl.spec import Array
 
@@ -30,8 +30,8 @@ class Transitions:
 
 
 class Batcher:
-    def __init__(self, team: Team, streams: Streams, device: torch.device) -> None:
-        self._team, self._streams, self._device = team, streams, device
+    def __init__(self, team: Team, streams: Streams, device: torch.device, pay: Pay | None = None) -> None:
+        self._team, self._streams, self._device, self._pay = team, streams, device, pay
         self._columns = columns_for(streams, device)
         self._role_columns = [
             {name.partition(".")[2]: name for name in streams.columns if name.startswith(f"{index}.")}
@@ -55,7 +55,7 @@ class Batcher:
     def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator, mix: bool = False) -> Transitions:
         """With `mix`, each slot learns from the experience of any slot of its role."""
         rows = self._streams.draw(count, rng)
-        reached, reward, discount = self._streams.follow(rows, n_step, gamma)
+        reached, reward, discount = self._streams.follow(rows, n_step, gamma, self._pay)
         slots = None
         if mix:
             spans = self._team.slots.values()

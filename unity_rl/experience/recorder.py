@@ -24,6 +24,10 @@ class Recorder:
         self._prefixes = {role.name: f"{index}." for index, role in enumerate(team.roles)}
         self._specs = {role.name: role.spec for role in team.roles}
         self._held = {name: column[:0].copy() for name, column in streams.columns.items()}  # each lane's next row
+        self._carried = {  # a note `next_x` is what `x` will be when the member next reports, if only to end
+            role: [(name, name.replace(".next_", ".")) for name in self._held if name.startswith(f"{prefix}next_")]
+            for role, prefix in self._prefixes.items()
+        }
         self._open = np.zeros(0, np.int64)  # the serial of each lane's latest row, or -1
         self._status, self._group, self._joined, self._ages = np.zeros((4, 0, team.size), np.int64)
         # A group's reward so far: as each member has reported it, and as each slot has been paid it.
@@ -83,6 +87,9 @@ class Recorder:
         """Take in the records of members that have acted before."""
         records, seats = seated.records, (seated.lanes, seated.slots)
         self._hold(role, seated, policy_inputs(self._specs[role], records))
+        for source, target in self._carried[role]:
+            own = seated.lanes, seated.slots - self._team.slots[role].start
+            self._held[target][own] = self._held[source][own]
         self._held["reward"][seats] += records.rewards + records.group_rewards * (self._group[seats] == 0)
         self._reported[seats] += records.group_rewards
         reporting[seats] = True

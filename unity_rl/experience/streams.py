@@ -1,7 +1,7 @@
 """Preallocated rows, each a team's situation and actions at one moment, linked in order of time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ PRESENT = 0  # its observation is real
 ACTED = 1  # it chose its action here, rather than holding an earlier one
 VALUED = 2  # it has a value to learn: it plays, or has died and still earns its group's reward
 GOES_ON = 3  # its future has value; false only at a true end
+
+Pay = Callable[[Array, Array], Array]  # from rows and those that follow them to each slot's reward in between
 
 
 class Column(NamedTuple):
@@ -48,17 +50,19 @@ def row_bytes(columns: Mapping[str, Column]) -> int:
     return sum(column.bytes for column in columns.values()) + 8  # the two links
 
 
+def chain_positions(links: Array) -> tuple[Array, Array]:
+    """For each item, its chain's first item and the steps from there. `links` gives each item's successor, or -1."""
+    first = np.arange(len(links))
+    first[links[links >= 0]] = np.flatnonzero(links >= 0)
+    depth = (first != np.arange(len(links))).astype(np.int64)
+    while depth[first].any():  # each pass doubles the reach
+        depth, first = depth + depth[first], first[first]
+    return first, depth
+
+
 def cut_every(length: int | None, links: Array) -> Array:
-    """Chains cut into pieces of that length. `links` gives each item's successor, or -1."""
-    if length is None:
-        return links
-    depth, before = np.zeros(len(links), np.int64), np.full(len(links), -1)
-    before[links[links >= 0]] = np.flatnonzero(links >= 0)
-    depth[before >= 0] = 1
-    while (inner := before >= 0).any():  # each pass doubles the reach
-        depth[inner] += depth[before[inner]]
-        before[inner] = before[before[inner]]
-    return np.where(depth % length == length - 1, -1, links)
+    """Chains cut into pieces of that length."""
+    return links if length is None else np.where(chain_positions(links)[1] % length == length - 1, -1, links)
 
 
 class Streams:
@@ -99,6 +103,9 @@ class Streams:
         self.next[self.row_of(previous[linked])] = rows[linked]
         return np.asarray(serials)
 
+    def of_role(self, role: int) -> dict[str, Array]:
+        return {name.partition(".")[2]: column for name, column in self.columns.items() if name.startswith(f"{role}.")}
+
     def row_of(self, serials: Array) -> Array:
         if len(self.written) == 1:
             return serials % self.buffer_size
@@ -115,7 +122,7 @@ class Streams:
             rows = np.concatenate([rows, drawn[self.next[drawn] >= 0]])
         return rows[:count]
 
-    def follow(self, rows: Array, n_step: int, gamma: float) -> tuple[Array, Array, Array]:
+    def follow(self, rows: Array, n_step: int, gamma: float, pay: Pay | None = None) -> tuple[Array, Array, Array]:
         """Up to `n_step` rows on: the row reached, and for each slot the discounted reward and the discount."""
         path = np.empty((n_step + 1, len(rows)), np.int64)
         path[0] = rows
@@ -124,7 +131,8 @@ class Streams:
             path[step + 1] = np.where(following < 0, path[step], following)
         moved = path[1:] != path[:-1]
         weights = moved * (gamma ** np.arange(n_step))[:, None]
-        reward = np.einsum("nb,nbs->bs", weights.astype(np.float32), self.columns["reward"][path[1:]])
+        rewards = pay(path[:-1], path[1:]) if pay else self.columns["reward"][path[1:]]
+        reward = np.einsum("nb,nbs->bs", weights.astype(np.float32), rewards)
         discount = (gamma ** moved.sum(0))[:, None] * self.columns["flags"][path[-1], :, GOES_ON]
         return path[-1], reward, discount.astype(np.float32)
 

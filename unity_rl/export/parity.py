@@ -8,10 +8,12 @@ import torch
 from unity_rl.errors import RunError
 from unity_rl.export.model import Model
 from unity_rl.networks.heads import Head
-from unity_rl.spec import BrainSpec, Records
+from unity_rl.networks.memory import RecurrentActor
+from unity_rl.spec import BrainSpec, Records, policy_inputs
 
 TOLERANCE = 1e-3
 BATCH_SIZES = (1, 3, 32)
+RECURRENT_STEPS = 4
 
 
 @torch.inference_mode()
@@ -35,4 +37,20 @@ def verify(
             raise RunError(
                 f"The export of {spec.behavior} differs from the torch policy by {worst:.3g} for {size} agents, so it "
                 "was not written. If the observations are huge, scale them; otherwise this is a bug in unity-rl."
+            )
+
+
+@torch.inference_mode()
+def verify_memory(model: Model, spec: BrainSpec, actor: RecurrentActor, seen: Records) -> None:
+    """`verify` sees only an episode's first decision. This follows the state through some more."""
+    memory = np.zeros((len(seen), actor.memory.size), np.float32)
+    for step in range(RECURRENT_STEPS):
+        records = seen.take(np.roll(np.arange(len(seen)), step))
+        _, exported = model.act(spec, records.observations, records.allowed, memory)
+        assert exported is not None
+        memory = actor.recall(policy_inputs(actor.spec, records), np.zeros(len(seen), int), memory)[2].cpu().numpy()
+        if not (worst := float(np.abs(memory - exported).max())) <= TOLERANCE:
+            raise RunError(
+                f"The exported memory of {spec.behavior} differs from the torch policy's by {worst:.3g}, so it was not "
+                "written. If the observations are huge, scale them; otherwise this is a bug in unity-rl."
             )

@@ -9,6 +9,7 @@ from unity_rl.errors import BadInputError
 from unity_rl.networks.actor import Actor
 from unity_rl.networks.graph import Graph
 from unity_rl.networks.heads import FORBIDDEN, Head
+from unity_rl.networks.memory import RecurrentActor
 from unity_rl.spec import BrainSpec
 
 OPSET, IR_VERSION = 9, 4
@@ -17,21 +18,34 @@ Network = Callable[[Graph, str | None, Mapping[int, str]], str]  # from the vect
 
 
 def export_actor_copy(actor: Actor, spec: BrainSpec, copy: int = 0, model_format: int = 3) -> bytes:
+    memory = actor.memory if isinstance(actor, RecurrentActor) else None
+
     def network(graph: Graph, vector: str | None, others: Mapping[int, str]) -> str:
-        return actor.body.to_onnx(graph, actor.encoder.to_onnx(graph, vector, others), copy)
+        features = actor.encoder.to_onnx(graph, vector, others)
+        if memory:
+            features, state = memory.to_onnx(graph, features, graph.reshape("recurrent_in", -1, memory.size))
+            graph.add("Identity", graph.reshape(state, -1, 1, memory.size), output="recurrent_out")
+        return actor.body.to_onnx(graph, features, copy)
 
-    return build_model(spec, network, actor.head, model_format)
+    return build_model(spec, network, actor.head, model_format, memory.size if memory else 0)
 
 
-def build_model(spec: BrainSpec, network: Network, head: Head, model_format: int = 3) -> bytes:
+def build_model(spec: BrainSpec, network: Network, head: Head, model_format: int = 3, memory_size: int = 0) -> bytes:
+    """With a `memory_size`, the network reads recurrent_in and makes recurrent_out."""
     if model_format not in (2, 3):
         raise BadInputError(f"There is no model format {model_format}. Choose 3, or 2 for ML-Agents 1.x.")
+    if memory_size and model_format == 2:
+        raise BadInputError(
+            f"{spec.behavior} has memory, which Unity refuses in format 2. Export format 3, for ML-Agents 2.0 or later."
+        )
     graph = Graph(barracuda=spec.runtime != "sentis")
     inputs, vector, others = (_sensors if model_format == 3 else _joined_sensors)(graph, spec)
     if spec.actions.branches:
         inputs["action_masks"] = ("batch", spec.actions.choices)
     raw = network(graph, vector, others)
-    outputs = _constants(graph, version_number=[model_format], memory_size=[0])
+    outputs = _constants(graph, version_number=[model_format], memory_size=[memory_size])
+    if memory_size:
+        inputs["recurrent_in"] = outputs["recurrent_out"] = ("batch", 1, memory_size)
     if spec.actions.continuous:
         outputs |= _continuous_outputs(graph, raw, head, twin=model_format == 3)
     if spec.actions.branches:

@@ -14,13 +14,23 @@ from unity_rl.spec import Actions, Array, BrainSpec
 
 
 class Actor(nn.Module):
-    """`copies` is 1 for an actor that all slots share, or the number of slots."""
+    """`copies` is 1 for an actor that all slots share, or the number of slots. A memory adds `recalled` features."""
 
-    def __init__(self, spec: BrainSpec, settings: AgentSettings, layers: Sequence[int], head: Head, copies: int = 1):
+    def __init__(
+        self,
+        spec: BrainSpec,
+        settings: AgentSettings,
+        layers: Sequence[int],
+        head: Head,
+        copies: int = 1,
+        recalled: int = 0,
+    ) -> None:
         super().__init__()
         self.spec, self.copies = spec, copies
         self.encoder = Encoder(spec, settings)
-        self.body = MLP([self.encoder.size, *layers, head.size], settings, copies, output_scale=0.05)
+        self.senses: list[nn.Module] = [self.encoder]  # all that makes the features
+        self.feature_size = self.encoder.size + recalled
+        self.body = MLP([self.feature_size, *layers, head.size], settings, copies, output_scale=0.05)
         self.head = head
 
     def perceive(self, inputs: Mapping[str, Array]) -> tuple[Tensor, Tensor]:
@@ -32,10 +42,13 @@ class Actor(nn.Module):
     def decide(self, inputs: Mapping[str, Array], slots: Array | None = None) -> tuple[Tensor, Tensor]:
         """The raw outputs and the mask for agents in these slots of the role, one row each."""
         features, allowed = self.perceive(inputs)
+        return self.respond(features, slots), allowed
+
+    def respond(self, features: Tensor, slots: Array | None) -> Tensor:
         if self.copies == 1:
-            return self.body.forward(features[0]), allowed
+            return self.body.forward(features[0])
         by_copy = self.body.forward(features.expand(self.copies, -1, -1))
-        return by_copy[torch.as_tensor(slots), torch.arange(features.shape[1])], allowed
+        return by_copy[torch.as_tensor(slots), torch.arange(features.shape[1])]
 
     @torch.inference_mode()
     def greedy(self, inputs: Mapping[str, Array], slots: Array | None = None) -> Actions:

@@ -12,8 +12,9 @@ from unity_rl.errors import BadInputError, RunError
 from unity_rl.experience.recorder import Recorder
 from unity_rl.experience.seating import PLAYING, Moves, Seating
 from unity_rl.export.model import Model
-from unity_rl.export.parity import verify
+from unity_rl.export.parity import verify, verify_memory
 from unity_rl.export.writer import export_actor_copy
+from unity_rl.networks.memory import RecurrentActor
 from unity_rl.spec import Actions, Records, Step, policy_inputs
 from unity_rl.training.evaluation import Score
 from unity_rl.training.planning import Plan
@@ -117,6 +118,9 @@ class Squad:
                     def network(some: Records, actor: Any = actor, copy: int = copy) -> Any:
                         return actor.decide(policy_inputs(actor.spec, some), [copy] * len(some))[0]
 
-                    verify(Model(data), spec, actor.head, network, self.seen[role.name])
+                    model = Model(data)
+                    verify(model, spec, actor.head, network, self.seen[role.name])
+                    if isinstance(actor, RecurrentActor):
+                        verify_memory(model, spec, actor, self.seen[role.name])
                     exported.setdefault(spec.behavior, []).append(data)
         return exported
