@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from typing import get_args
 
 from unity_rl.config.algorithms import ALGORITHMS
 from unity_rl.config.brains import ROUTING_KEYS, Regime
@@ -16,6 +17,14 @@ def _lines(prefix: str, kind: type[Section]) -> Iterator[str]:
     for key, field in kind.model_fields.items():
         default = "(required)" if field.is_required() else json.dumps(field.default)
         yield f"{prefix}.{key} = {default}\n    {field.description}"
+
+
+def _nested_lines(prefix: str, kind: type[Section]) -> Iterator[str]:
+    yield from _lines(prefix, kind)
+    for key, field in kind.model_fields.items():
+        for inner in get_args(field.annotation):
+            if isinstance(inner, type) and issubclass(inner, Section):
+                yield from _lines(f"{prefix}.{key}", inner)
 
 
 def list_settings(algo: str | None = None) -> str:
@@ -34,7 +43,7 @@ def list_settings(algo: str | None = None) -> str:
     lines += _lines("sweep", SweepSettings)
     takers: dict[str, list[str]] = {}
     for name in [algo] if algo else ALGORITHMS:
-        for line in _lines("agent", ALGORITHMS[name]):
+        for line in _nested_lines("agent", ALGORITHMS[name]):
             takers.setdefault(line, []).append(name)
     lines += [line if algo else line.replace("\n", f"  ({', '.join(takers[line])})\n") for line in sorted(takers)]
     return "\n".join(lines)

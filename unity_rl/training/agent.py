@@ -18,6 +18,7 @@ from unity_rl.export.policy import Policy
 from unity_rl.spec import Actions, BrainSpec, Records, Step, behavior_of
 from unity_rl.training import planning
 from unity_rl.training.configuring import configure
+from unity_rl.training.demo_loading import show_demonstrations
 from unity_rl.training.hardware import choose_device, choose_threads, flushing_denormals, free_memory
 from unity_rl.training.league import League
 from unity_rl.training.quotas import Quotas, saved_counts
@@ -56,6 +57,8 @@ class Agent:
         self._warned_of_overflow = False
         torch.manual_seed(config.run.seed)
         self.squads: list[Squad] = resumption.squads(brains, self._context) if resumption else []
+        for squad in self.squads:
+            show_demonstrations(squad, config.env, brains)
         self._enlist(seen)
         if resumption:
             resumption.saved.restore_random_state()
@@ -113,6 +116,7 @@ class Agent:
             log.info(plan)
             squad = Squad(plan, self._context(plan, len(self.squads)))
             start_from_other_runs(squad)
+            show_demonstrations(squad, self.config.env, self.brains)
             for role in plan.team.roles:  # stands in until the brain has decided
                 squad.seen[role.name] = Records.of(role.spec, [0], [np.zeros(s.shape) for s in role.spec.sensors])
             for step in steps:

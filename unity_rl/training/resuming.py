@@ -9,7 +9,7 @@ from unity_rl.agents.learner import Context
 from unity_rl.config import brains as routing
 from unity_rl.config.algorithms import AgentSettings
 from unity_rl.config.loading import load_config
-from unity_rl.config.section import overlaid, validate
+from unity_rl.config.section import Section, overlaid, validate
 from unity_rl.config.settings import RANDOM_SEED, Config
 from unity_rl.errors import BadInputError
 from unity_rl.scenes import SCENES
@@ -36,6 +36,7 @@ FIXED_KEYS = frozenset(
         "demos",
     }
 )
+FIXED_SECTION_KEYS = frozenset({"size", "layers", "normalize", "use_actions"})
 
 
 def _refuse(key: str, saved: Any, given: Any) -> BadInputError:
@@ -43,6 +44,17 @@ def _refuse(key: str, saved: Any, given: Any) -> BadInputError:
         f"{key} was {saved} in this run and cannot become {given}. Resume without that change, or start a new run "
         "from this one's weights with --set agent.init_actors=RUN."
     )
+
+
+def _changed_section(key: str, saved: dict[str, Any] | None, given: Section | None) -> dict[str, Any]:
+    """Memory or an aid, which has networks in the checkpoint and so can be neither added nor removed."""
+    if saved is None or given is None:
+        raise _refuse(f"agent.{key}", *(("off", "on") if given else ("on", "off")))
+    changes = given.model_dump(exclude_unset=True)
+    for name in changes.keys() & FIXED_SECTION_KEYS:
+        if changes[name] != saved[name]:
+            raise _refuse(f"agent.{key}.{name}", saved[name], changes[name])
+    return saved | changes
 
 
 def find_checkpoint(folder: RunFolder) -> checkpoints.Checkpoint | None:
@@ -145,6 +157,8 @@ class Resumption:
                 value = getattr(asked, key)
                 if value is None and kind.model_fields[key].default is None and key in plan.settings.automatic_keys():
                     continue  # left to us, as it was at the start
+                if isinstance(value, Section) or isinstance(values[key], dict):
+                    value = _changed_section(key, values[key], value)
                 if key in FIXED_KEYS and value != values[key]:
                     raise _refuse(f"agent.{key}", values[key], value)
                 values[key] = value

@@ -21,7 +21,7 @@ def start_from_other_runs(squad: Squad) -> None:
                     getattr(source.learner, name), getattr(learner, name), f"agent.init_critics: the critics of {run}"
                 )
         for theirs, ours in zip(source.learner.actors, learner.actors, strict=True):
-            _copy(theirs.encoder, ours.encoder, f"agent.init_critics: the sensors of {run}")
+            _copy(nn.ModuleList(theirs.senses), nn.ModuleList(ours.senses), f"agent.init_critics: the sensors of {run}")
     if run := learner.settings.init_actors:
         for role, actor in zip(squad.team.roles, learner.actors, strict=True):
             source, position = _find_role(run, role.name, best=True)

@@ -142,8 +142,8 @@ class DemoFile:
         return modern_wire.actions_from_floats(rows, spec)
 
 
-def read_demos(place: PathLike, settings: EnvSettings | None = None) -> list[DemoFile]:
-    """One file, or all in a folder. They must fit one another."""
+def demo_paths(place: PathLike) -> list[Path]:
+    """One file, or all in a folder."""
     path = user_path(place)
     paths = (
         sorted(p for p in path.iterdir() if p.suffix.lower() == ".demo" and p.name[0] != ".")
@@ -154,7 +154,12 @@ def read_demos(place: PathLike, settings: EnvSettings | None = None) -> list[Dem
         raise BadInputError(
             f"{path} holds no .demo file. Give the Demonstration Recorder's folder, or one of its files."
         )
-    first, *others = files = [DemoFile(path, settings or EnvSettings()) for path in paths]
+    return paths
+
+
+def read_demos(place: PathLike, settings: EnvSettings | None = None) -> list[DemoFile]:
+    """The files must fit one another."""
+    first, *others = files = [DemoFile(path, settings or EnvSettings()) for path in demo_paths(place)]
     for other in others:
         if not first.spec.fits(other.spec):
             raise BadInputError(
