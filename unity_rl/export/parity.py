@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from unity_rl.devices import upload
 from unity_rl.errors import RunError
 from unity_rl.export.model import Model
 from unity_rl.networks.heads import Head
@@ -24,12 +25,15 @@ def verify(
     for size in BATCH_SIZES:
         records = seen.take(np.arange(-size, 0) % len(seen))
         exported, _ = model.act(spec, records.observations, records.allowed)
-        outputs, allowed = network(records).cpu(), torch.from_numpy(records.allowed)
+        outputs = network(records)
+        allowed, sent, choices = (
+            upload(values, outputs.device) for values in (records.allowed, exported.continuous, exported.discrete)
+        )
         continuous, discrete = head.greedy(outputs, allowed)
         logits = head.logits(outputs, allowed)
-        best, chosen = ((logits * head.one_hot(d)).sum(-1) for d in (discrete, torch.from_numpy(exported.discrete)))
+        best, chosen = ((logits * head.one_hot(d)).sum(-1) for d in (discrete, choices))
         differences = [
-            (continuous - torch.from_numpy(exported.continuous)) / (1 + continuous.abs()),
+            (continuous - sent) / (1 + continuous.abs()),
             (best - chosen) / (1 + best.abs()),
         ]
         worst = float(torch.cat([difference.flatten() for difference in differences]).abs().max())
