@@ -6,14 +6,15 @@ from pathlib import Path
 
 import pytest
 import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import unity_rl
 from unity_rl.cli import main
 from unity_rl.config import brains as routing
 from unity_rl.config.loading import load_config, load_job
 from unity_rl.config.mlagents import schema
-from unity_rl.config.mlagents.behaviors import LACKING
 from unity_rl.errors import BadInputError
+from unity_rl.export.model import Model
 from unity_rl.spec import Sampler
 from unity_rl.training import checkpoints
 from unity_rl.training.folder import RunFolder
@@ -96,10 +97,77 @@ def test_stated_keys_keep_their_meaning(load):
     assert (ppo.entropy_schedule, ppo.clip_schedule, ppo.rollout_size) == ("constant", "linear", 2000)
     assert ppo.actor_layers == ppo.critic_layers == (32, 32, 32)
     assert routing.step_limit(job.config, "A") == 5_000_000
-    assert (sac.update_every, sac.temperature, sac.warmup_steps, sac.gamma) == (0.5, 0.1, 7, 0.9)
+    assert (sac.update_every, sac.temperature, sac.warmup_steps, sac.gamma) == (0.5, 0.2, 7, 0.9)
+    assert (sac.extrinsic_strength, sac.normalize_rewards) == (2, False)
     assert (env.path, env.args, env.num_envs, env.time_scale, env.no_graphics) == ("build", ("-x", "1"), 3, 5, True)
     assert env.max_restarts > 10**6
     assert (job.config.run.seed, job.config.run.device) == (4, "cpu")
+
+
+def test_memory_signals_and_cloning_are_translated(load):
+    job = load("""
+        behaviors:
+          A:
+            network_settings: {memory: {memory_size: 16}}
+            reward_signals:
+              extrinsic: {gamma: 0.9, strength: 0.5}
+              curiosity: {gamma: 0.9, strength: 0.1, encoding_size: 32}
+              rnd: {network_settings: {num_layers: 3, hidden_units: 8, normalize: true}}
+            behavioral_cloning: {demo_path: a.demo, samples_per_update: 100, steps: 5e3}
+          B:
+            trainer_type: sac
+            reward_signals: {gail: {demo_path: b.demo, gamma: 0.8, use_actions: true}}
+    """)
+    a, b = learner(job), learner(job, "B")
+    assert (a.memory.size, a.memory.sequence_length, a.gamma, a.extrinsic_strength) == (16, 64, 0.9, 0.5)
+    assert (a.curiosity.strength, a.curiosity.layers, a.curiosity.lr) == (0.1, (32, 32), 3e-4)
+    assert (a.rnd.layers, a.rnd.lr, a.rnd.normalize, a.gail) == ((8, 8, 8), 1e-4, True, None)
+    assert dict(a.cloning) == {
+        "demos": "a.demo",
+        "strength": 1,
+        "steps": 5000,
+        "batch_size": 1024,
+        "samples_per_update": 300,
+    }
+    assert (b.extrinsic_strength, b.gamma, b.gail.demos, b.gail.strength, b.gail.use_actions) == (
+        0,
+        0.8,
+        "b.demo",
+        1,
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("block", "key"),
+    [
+        ("trainer_type: sac, network_settings: {memory: {}}", "network_settings.memory"),
+        ("reward_signals: {extrinsic: {}, rnd: {gamma: 0.5}}", "rnd.gamma"),
+        ("reward_signals: {gail: {demo_path: a.demo, use_vail: true}}", "gail.use_vail"),
+    ],
+)
+def test_forms_of_them_that_we_lack_are_refused_by_name(load, block, key):
+    with pytest.raises(BadInputError, match=f"{key} is not supported"):
+        load(f"behaviors: {{A: {{{block}}}}}")
+    assert key in said(load(f"behaviors: {{A: {{{block}}}}}", run__ignore_unsupported=True), logging.WARNING)
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="Unity's sample files are not in this repository")
+def test_a_file_with_all_of_them_trains_on_unitys_recording(cli):
+    demo = (SAMPLES.parent / "Expert3DBall.demo").as_posix()
+    Path("all.yaml").write_text(f"""
+        behaviors:
+          Ball:
+            max_steps: 200
+            hyperparameters: {{batch_size: 32, buffer_size: 64, num_epoch: 1}}
+            network_settings: {{memory: {{memory_size: 8, sequence_length: 4}}}}
+            reward_signals: {{extrinsic: {{}}, curiosity: {{}}, rnd: {{}}, gail: {{demo_path: "{demo}"}}}}
+            behavioral_cloning: {{demo_path: "{demo}"}}
+    """)
+    cli("train all.yaml --env ball")
+    tags = EventAccumulator("results/ppo/tensorboard/Ball").Reload().Tags()["scalars"]
+    assert {"Policy/Curiosity Reward", "Losses/RND Loss", "Losses/GAIL Loss", "Losses/Pretraining Loss"} < set(tags)
+    assert "recurrent_in" in Model(Path("results/ppo/Ball.onnx")).inputs
 
 
 def test_default_settings_serve_listed_and_unlisted_behaviours(load):
@@ -181,7 +249,6 @@ def test_the_editor_lets_launch_settings_pass_with_a_note(load):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        *((key, {}) for key in LACKING),
         (("hyperparameters", "shared_critic"), True),
         (("network_settings", "vis_encode_type"), "resnet"),
         (("init_path",), "checkpoint.pt"),

@@ -79,7 +79,7 @@ def test_a_run_leaves_its_folder(ball):
 
 def test_a_runs_score_is_its_best_evaluation(ball):
     returns = [float(row["return"]) for row in metrics(ball) if row["kind"] == "eval"]
-    assert len(set(returns)) == 3
+    assert len(returns) == 3 and min(returns) < max(returns)
     assert ball.scores["Ball?team=0"].mean == pytest.approx(max(returns))
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from unity_rl.config.algorithms import ALGORITHMS, PPOSettings, ReplaySettings, SACSettings
-from unity_rl.config.mlagents import schema
+from unity_rl.config.mlagents import aids, schema
 from unity_rl.config.mlagents.remarks import Remarks
 from unity_rl.config.section import Key, Section, overlaid
 from unity_rl.config.settings import SelfPlaySettings
@@ -12,14 +12,6 @@ from unity_rl.errors import BadInputError, suggest
 Values = dict[str, Any]
 
 UPSTREAM_TRAINERS = {"ppo": "ppo", "sac": "sac", "poca": "mappo"}
-# Blocks that would change the learning, and have no counterpart. To support one, translate it and remove its row.
-LACKING: dict[Key, str] = {
-    ("network_settings", "memory"): "policies here have no recurrent memory",
-    ("reward_signals", "curiosity"): "there is no curiosity reward here",
-    ("reward_signals", "rnd"): "there is no RND reward here",
-    ("reward_signals", "gail"): "there is no GAIL reward here",
-    ("behavioral_cloning",): "there is no cloning loss here",
-}
 # Each upstream hyperparameter goes to those of its keys that the algorithm has.
 HYPERPARAMETERS = {
     "batch_size": ("batch_size",),
@@ -88,9 +80,8 @@ class BehaviorTranslation:
         if (self_play := self._behavior.self_play) is not None:
             at = (*self._at, "self_play")
             settings["self_play"] = self._remarks.read_leniently(SelfPlaySettings, self_play, at).model_dump()
-        for (*sections, key), reason in LACKING.items():
-            if ((self._values.get(sections[0]) or {}) if sections else self._values).get(key) is not None:
-                self._lack(reason, *sections, key)
+        if (cloning := self._behavior.behavioral_cloning) is not None:
+            settings["cloning"] = aids.cloning(cloning, (*self._at, "behavioral_cloning"), self._remarks, settings)
         self._explain()
         return settings
 
@@ -134,7 +125,7 @@ class BehaviorTranslation:
         if "save_replay_buffer" in upstream and not values["save_replay_buffer"]:
             self._remarks.note("save_replay_buffer: replay is always saved, so that --resume goes on with it.")
         if "reward_signal_steps_per_update" in upstream:
-            self._remarks.note("reward_signal_steps_per_update has no effect: the scene's reward needs no updates.")
+            self._remarks.note("reward_signal_steps_per_update has no effect: reward models learn at every update.")
         return settings | own
 
     def _on_policy_rules(self, read: schema.OnPolicy) -> Values:
@@ -157,12 +148,13 @@ class BehaviorTranslation:
         at = (*self._at, "network_settings")
         network = self._remarks.read_leniently(schema.Network, self._behavior.network_settings, at)
         settings: Values = {"normalize": network.normalize} if self._stated(network, "normalize") else {}
+        layers = aids.layers(network, at, self._remarks)
         if self._stated(network, "hidden_units") or self._stated(network, "num_layers"):
-            layers = [network.hidden_units] * max(network.num_layers, 1)  # upstream, too, builds one at least
             settings |= self._spread(layers, "actor_layers", "critic_layers", "layers")
-        if network.vis_encode_type != "simple":
-            reason = f"there is one small convolutional encoder here, and no {network.vis_encode_type}"
-            self._lack(reason, "network_settings", "vis_encode_type")
+        if network.memory is not None and "memory" in self._kind.model_fields:
+            settings["memory"] = aids.memory(network.memory, (*at, "memory"), self._remarks)
+        elif network.memory is not None:
+            self._lack(f"{self._algo} has no memory here; ppo and poca do", "network_settings", "memory")
         if network.goal_conditioning_type == "hyper":
             self._remarks.note("goal_conditioning_type: a goal sensor, if there is one, is an ordinary input here.")
         return settings
@@ -176,22 +168,10 @@ class BehaviorTranslation:
         return settings
 
     def _rewards(self, so_far: Values) -> Values:
-        at, given = (*self._at, "reward_signals"), self._behavior.reward_signals
-        signals = self._remarks.read(schema.Signals, given, at)
-        extrinsic = self._remarks.read(schema.Extrinsic, signals.extrinsic, (*at, "extrinsic"))
-        settings: Values = {"gamma": extrinsic.gamma} if self._stated(extrinsic, "gamma") else {}
-        if given and "extrinsic" not in given:
-            self._lack("it leaves out `extrinsic`, and the scene's reward always counts here", "reward_signals")
-        elif extrinsic.strength <= 0:
-            self._lack("the scene's reward always counts here", "reward_signals", "extrinsic", "strength")
-        elif extrinsic.strength != 1 and "temperature" in so_far:
-            settings["temperature"] = so_far["temperature"] / extrinsic.strength  # the same balance with entropy
-        elif extrinsic.strength != 1:
-            self._remarks.note(f"extrinsic.strength has no effect on {self._algo}, which normalises its only reward.")
+        at = (*self._at, "reward_signals")
+        settings = aids.rewards(self._behavior.reward_signals, at, self._remarks, self._upstream)
         if "temperature" in so_far:  # init_entcoef weighs entropy against the reward as the scene gives it
             settings["normalize_rewards"] = False
-        if extrinsic.network_settings:
-            self._remarks.note("extrinsic.network_settings has no effect, as in mlagents-learn.")
         return settings
 
     def _start(self) -> Values:

@@ -91,8 +91,37 @@ class Signals(Section):
 
 class Extrinsic(Section):
     gamma: Share = 0.99
-    strength: float = 1.0
+    strength: Annotated[float, Field(ge=0)] = 1.0
     network_settings: Block = None
+
+
+class Signal(Extrinsic):
+    learning_rate: Positive = 3e-4
+    encoding_size: Count | None = None
+
+
+class Rnd(Signal):
+    learning_rate: Positive = 1e-4
+
+
+class Gail(Signal):
+    demo_path: str
+    use_actions: bool = False
+    use_vail: bool = False
+
+
+class Cloning(Section):
+    demo_path: str
+    steps: Annotated[Whole, Field(ge=0)] = 0
+    strength: Positive = 1.0
+    samples_per_update: Annotated[Whole, Field(ge=0)] = 0
+    num_epoch: Count | None = None
+    batch_size: Count | None = None
+
+
+class Memory(Section):
+    sequence_length: Count = 64
+    memory_size: Count = 128
 
 
 class Players(Section):
