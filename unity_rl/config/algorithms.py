@@ -95,6 +95,8 @@ class ReplaySettings(AidSettings, AgentSettings):
 
 
 class DDPGSettings(ActorCriticSettings, ReplaySettings):
+    # Once failures cease the critic is nearly flat, and a faster actor drifts away from what it has learnt.
+    actor_lr: float = variant(ActorCriticSettings, "actor_lr", 2e-4)
     noise: Literal["ou", "gaussian"] = setting("gaussian", "Exploration noise: Ornstein-Uhlenbeck, or independent.")
     noise_scale: float = setting(0.2, "The noise's standard deviation at the start.", ge=0)
     noise_final: float | None = setting(None, "The deviation after decay. Default: a quarter of noise_scale.", ge=0)
@@ -121,6 +123,7 @@ class DDPGSettings(ActorCriticSettings, ReplaySettings):
 
 
 class TD3Settings(DDPGSettings):
+    actor_lr: float = variant(ActorCriticSettings, "actor_lr", 5e-4)
     twin_critics: bool = variant(DDPGSettings, "twin_critics", True)
     policy_delay: Whole = variant(DDPGSettings, "policy_delay", 2)
     target_noise: float = variant(DDPGSettings, "target_noise", 0.2)
@@ -137,6 +140,7 @@ class SharingSettings(Section):
 class MADDPGSettings(SharingSettings, DDPGSettings):
     uses_teams = True
 
+    actor_lr: float = variant(ActorCriticSettings, "actor_lr", 5e-4)
     # Teammates find what pays together only by straying far, and for some time.
     noise: Literal["ou", "gaussian"] = variant(DDPGSettings, "noise", "ou")
     noise_scale: float = variant(DDPGSettings, "noise_scale", 0.3)
