@@ -10,7 +10,7 @@ cost     measures the trainer's CPU time for each decision, with 8 such players 
 """
 
 import argparse
-import os
+import subprocess
 import sys
 import tempfile
 import threading
@@ -137,13 +137,15 @@ def main():
     options = parser.parse_args()
     if set(options.cases) - CASES.keys():
         parser.error(f"no such case. Choose from: {', '.join(CASES)}")
-    if not ray_cluster.is_isolated():
-        if reason := ray_cluster.why_no_namespace():
-            sys.exit(reason)
-        os.execvp(ray_cluster.UNSHARE[0], [*ray_cluster.UNSHARE, sys.executable, "-u", *sys.argv])
-    for name in options.cases:
+    if ray_cluster.is_isolated() and len(options.cases) == 1:
         with Cluster() as cluster, tempfile.TemporaryDirectory() as out:
-            CASES[name](cluster, Path(out), options.seed)
+            CASES[options.cases[0]](cluster, Path(out), options.seed)
+        return
+    if reason := ray_cluster.why_no_namespace():
+        sys.exit(reason)
+    for name in options.cases:  # each in its own process, since Ray keeps the first cluster's token for good
+        command = [*ray_cluster.UNSHARE, sys.executable, "-u", __file__, name, "--seed", str(options.seed)]
+        subprocess.run(command, check=True)
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def report(work, pairs, more_is_better=False):
 
 def training(peers):
     us, learn = [sys.executable, "-m", "unity_rl", "train"], peers["mlagents"]
-    files = {algo: OFFICIAL / f"official-3DBall-{algo}.yaml" for algo in ("ppo", "sac")}
+    files = {algo: peers["configs"] / f"official-3DBall-{algo}.yaml" for algo in ("ppo", "sac")}
     solving, rates, limit = {}, {}, LONGEST_RUN
     for algo, file in files.items():
         logs = [
@@ -167,6 +167,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--peers", type=Path, default=Path("peers"))
+    parser.add_argument("--configs", type=Path, default=OFFICIAL, help="holds official-3DBall-{ppo,sac}.yaml")
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"no such case: {', '.join(unknown)}")
@@ -177,7 +178,7 @@ def main():
         os.execvpe("unshare", isolated, os.environ | {"LOOPBACK_ONLY": "1"})
     print("| Work | unity-rl: median (each) | Against | Advantage |\n| --- | --- | --- | --: |")
     for name in options.cases:
-        CASES[name](peers)
+        CASES[name](peers | {"configs": options.configs.absolute()})
 
 
 if __name__ == "__main__":
