@@ -99,6 +99,15 @@ def test_a_view_hides_absent_members_and_a_local_one_hides_teammates(central):
     assert torch.equal(seen[:, -3:], torch.eye(3))
 
 
+@pytest.mark.parametrize("central", [True, False])
+def test_a_view_can_take_its_teammates_from_another(central):
+    view, present = TeamView([2, 1], [1, 2], central), torch.ones(3, 1)
+    inputs = [torch.tensor([[[2.0]], [[3]]]), torch.tensor([[[4.0, 5]]])]
+    mixed = view(inputs, present, view([-role for role in inputs], present))[:, 0]
+    assert torch.equal(mixed.abs(), view(inputs, present)[:, 0])
+    assert [own[own > 1].tolist() for own in mixed] == [[2], [3], [4, 5]]
+
+
 @pytest.mark.parametrize("algo", ["ddpg", "maddpg"])
 def test_brains_share_one_policy(algo):
     env = Cues({"A": (HYBRID, 1), "B": (HYBRID, 1)}, grouped=algo == "maddpg")

@@ -67,9 +67,9 @@ class DDPG(ReplayLearner[DDPGSettings]):
         if self.updates % settings.policy_delay == 0:
             features = [role.detach() for role in features]  # only the critic's loss trains the encoders
             outputs = [actor.body.forward(role) for actor, role in zip(self.actors, features, strict=True)]
-            own_view = self._view(features, self._relaxed_actions(outputs, now), now)
-            others_view = own_view if self._others_current else replay_view
-            value = self.critic.first(self.view.with_own(own_view, others_view.detach())).squeeze(-1)
+            actions = self._relaxed_actions(outputs, now)
+            others = self._view(features, actions, now) if self._others_current else replay_view
+            value = self.critic.first(self._view(features, actions, now, others.detach())).squeeze(-1)
             penalty = losses.by_slot(list(map(self._saturation, self.actors, outputs)))
             actor_loss = losses.weighted_mean(penalty - value, now.acted)
             self.actor_optimiser.descend(actor_loss, self.progress)
@@ -90,8 +90,11 @@ class DDPG(ReplayLearner[DDPGSettings]):
             penalty = penalty + self.settings.logit_penalty * excess.square().mean(-1)
         return penalty
 
-    def _view(self, features: Sequence[Tensor], actions: Sequence[Tensor], moment: Moment) -> Tensor:
-        return self.view.forward([torch.cat(pair, -1) for pair in zip(features, actions, strict=True)], moment.present)
+    def _view(
+        self, features: Sequence[Tensor], actions: Sequence[Tensor], moment: Moment, others: Tensor | None = None
+    ) -> Tensor:
+        inputs = [torch.cat(pair, -1) for pair in zip(features, actions, strict=True)]
+        return self.view.forward(inputs, moment.present, others)
 
     def _stored_actions(self, moment: Moment) -> list[Tensor]:
         return [

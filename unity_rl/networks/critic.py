@@ -18,7 +18,8 @@ class TeamView(nn.Module):
     """
 
     sources: Tensor
-    own: Tensor
+    own_slots: Tensor  # with `own_columns`, where each input lies in its own member's view
+    own_columns: Tensor
     identity: Tensor
 
     def __init__(self, role_sizes: Sequence[int], role_widths: Sequence[int], central: bool, mortal: bool = True):
@@ -43,13 +44,15 @@ class TeamView(nn.Module):
         sources = np.hstack([np.stack(views), blank + 1 + np.arange(self.slots**2).reshape(self.slots, -1)])
         own = np.stack([np.isin(view, block) for view, block in zip(sources, blocks, strict=True)])
         self.register_buffer("sources", torch.from_numpy(sources).flatten(), persistent=False)
-        self.register_buffer("own", torch.from_numpy(own)[:, None].float(), persistent=False)
+        for name, positions in zip(("own_slots", "own_columns"), own.nonzero(), strict=True):
+            self.register_buffer(name, torch.from_numpy(positions), persistent=False)
         self.register_buffer(
             "identity", torch.cat([torch.zeros(1), torch.eye(self.slots).flatten()])[:, None], persistent=False
         )
         self.size = sources.shape[1] if self.slots > 1 else role_widths[0]
 
-    def forward(self, by_role: Sequence[Tensor], present: Tensor) -> Tensor:
+    def forward(self, by_role: Sequence[Tensor], present: Tensor, others: Tensor | None = None) -> Tensor:
+        """Given `others`, which are views too, each slot sees its teammates as they are there."""
         if self.slots == 1:
             return by_role[0] * present[..., None] if self._mortal else by_role[0]
         # Features run along the first axis here, so that picking them copies whole rows.
@@ -57,12 +60,10 @@ class TeamView(nn.Module):
             torch.cat([inputs.transpose(1, 2) * there, there], dim=1).flatten(0, 1)
             for inputs, there in zip(by_role, present[:, None].split(self.role_sizes), strict=True)
         ]
+        if others is not None:
+            return others.mT.index_put((self.own_slots, self.own_columns), torch.cat(rows)).mT
         joint = torch.cat([*rows, self.identity.expand(-1, present.shape[1])])
         return joint.index_select(0, self.sources).view(self.slots, self.size, -1).transpose(1, 2)
-
-    def with_own(self, own: Tensor, others: Tensor) -> Tensor:
-        """Each slot's view with its own member from the first, and its teammates from the second."""
-        return own if self.slots == 1 else torch.lerp(others, own, self.own)
 
 
 class Critic(nn.Module):

@@ -40,8 +40,9 @@ class MLP(nn.Module):
             x = product(bias, x, weight)
             x = activate(torch.layer_norm(x, x.shape[-1:]) if self._layer_norm else x)
         weight, bias = self._layers[-1]
-        if self.copies > 1:  # a batched product with few columns is several times slower than its transpose
-            return product(bias.mT, weight.mT, x.mT).mT.reshape(*leading, -1)
+        if self.copies > 1:  # a batched product is slow with few columns (on AMD), or with few strided rows (on Intel)
+            rows = weight.mT.clone(memory_format=torch.contiguous_format)
+            return product(bias.mT, rows, x.mT).mT.reshape(*leading, -1)
         return product(bias, x, weight).view(*leading, -1)
 
     def to_onnx(self, graph: Graph, x: str, copy: int = 0) -> str:
