@@ -1,7 +1,9 @@
+import contextlib
 import csv
 import io
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 
 from unity_rl.errors import BadInputError, RunError
-from unity_rl.report import live, progress
+from unity_rl.report import live, progress, refresher
 from unity_rl.report.board import Board
 from unity_rl.report.gif import Chart, GifFile, Reel, picture_of
 from unity_rl.report.metrics import MetricsFile, read_metrics
@@ -101,6 +103,19 @@ def test_plots_take_any_names_and_no_episodes(tmp_path, names):
     plot_runs({"$\\bad{$": path, "_second": path}, tmp_path / "rewards.png")
     with Image.open(tmp_path / "rewards.png") as picture:
         assert np.asarray(picture).std() > 1
+
+
+def test_the_plot_is_refreshed_by_another_process(tmp_path, monkeypatch):
+    monkeypatch.setattr(refresher, "REFRESH_SECONDS", 0)
+    monkeypatch.setattr(refresher, "render_runs", lambda *_: pytest.fail("drawn in the trainer's process"))
+    path, out = write_metrics(tmp_path / "m.csv", ["A"]), tmp_path / "rewards.png"
+    with contextlib.closing(refresher.PlotRefresher(path, "-run 球", out)) as plot:
+        deadline = time.monotonic() + 60
+        while not out.exists() and time.monotonic() < deadline:
+            plot.poll()
+            time.sleep(0.05)
+    plot_runs({"-run 球": path}, tmp_path / "direct.png")
+    assert out.read_bytes() == (tmp_path / "direct.png").read_bytes()
 
 
 def test_an_unknown_plot_format_is_refused(tmp_path):

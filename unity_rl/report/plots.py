@@ -33,11 +33,16 @@ INK = "#475569"
 def plot_runs(metrics_files: Mapping[str, Path | Sequence[Path]], out: Path) -> None:
     """Plot each label's metrics.csv, or those of its seeds, in the format that the suffix of `out` names."""
     from matplotlib.backend_bases import FigureCanvasBase
-    from matplotlib.figure import Figure
 
     kind = out.suffix.lower().removeprefix(".") or "png"
     if kind not in FigureCanvasBase.get_supported_filetypes():
         raise BadInputError(f"A plot cannot be saved as '{out.suffix}'. End the name in .png, .svg or .pdf.")
+    write_atomically(out, render_runs(metrics_files, kind))
+
+
+def render_runs(metrics_files: Mapping[str, Path | Sequence[Path]], kind: str = "png") -> bytes:
+    from matplotlib.figure import Figure
+
     runs = {
         label: [read_metrics(path) for path in ([own] if isinstance(own, Path) else own)]
         for label, own in metrics_files.items()
@@ -48,7 +53,7 @@ def plot_runs(metrics_files: Mapping[str, Path | Sequence[Path]], out: Path) -> 
         figure = Figure(figsize=(8, 4.5) if rows * columns == 1 else (6 * columns, 3.4 * rows + 0.5))
         _draw(figure, runs)
         figure.savefig(picture, format=kind, dpi=120)
-    write_atomically(out, picture.getvalue())
+    return picture.getvalue()
 
 
 @contextmanager

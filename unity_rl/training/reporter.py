@@ -14,13 +14,12 @@ from unity_rl.files import safe_name
 from unity_rl.report.board import Board
 from unity_rl.report.live import LiveWindow
 from unity_rl.report.metrics import MetricsFile
-from unity_rl.report.plots import plot_runs
 from unity_rl.report.progress import Progress
+from unity_rl.report.refresher import PlotRefresher
 from unity_rl.spec import Stat, Step, behavior_of
 from unity_rl.training.evaluation import Evaluation
 from unity_rl.training.folder import RunFolder
 
-PLOT_SECONDS = 15.0
 RETURN = "Environment/Cumulative Reward"
 
 
@@ -33,11 +32,11 @@ class Reporter(contextlib.ExitStack):
         steps, saved = (checkpoint["steps"], checkpoint["reporter"]) if checkpoint else (0, {})
         self.episodes: int = saved.get("episodes", 0)
         self.recent: dict[str, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=100))  # return and length
-        self._folder, self._tracker = folder, EpisodeTracker()
+        self._tracker = EpisodeTracker()
         for brain, episodes in saved.get("recent", {}).items():
             self.recent[brain].extend(map(tuple, episodes))
         self._started: float = time.monotonic() - saved.get("seconds", 0)
-        self._next_plot, self._next_flush = time.monotonic() + PLOT_SECONDS, 0.0
+        self._next_flush = 0.0
         self._summary_every = self._next_summary = min(max(run.steps // 100, 1), 5000)
         self._pending: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         self._losses: dict[str, Metrics] = defaultdict(dict)
@@ -51,6 +50,9 @@ class Reporter(contextlib.ExitStack):
             contextlib.closing(Board(folder.path / "tensorboard", steps if checkpoint else None))
         )
         self._progress = self.enter_context(Progress(run.steps, steps, quiet))
+        self._plot = self.enter_context(
+            contextlib.closing(PlotRefresher(folder.metrics, folder.path.name, folder.plot))
+        )
         if run.live:
             self.enter_context(contextlib.closing(LiveWindow(folder.metrics, folder.path.name)))
 
@@ -80,8 +82,7 @@ class Reporter(contextlib.ExitStack):
         if (now := time.monotonic()) >= self._next_flush:
             self._next_flush = now + 1
             self._flush()
-            if now >= self._next_plot:
-                self.plot()
+            self._plot.poll()
 
     def note_evaluation(self, evaluation: Evaluation, steps: int) -> None:
         for brain, score in evaluation.brains.items():
@@ -114,9 +115,7 @@ class Reporter(contextlib.ExitStack):
         return self._metrics.flush()
 
     def plot(self) -> None:
-        began = time.monotonic()
-        plot_runs({self._folder.path.name: self._folder.metrics}, self._folder.plot)
-        self._next_plot = time.monotonic() + max(PLOT_SECONDS, 50 * (time.monotonic() - began))
+        self._plot.draw()
 
     def state(self, steps: int) -> dict[str, Any]:
         """Write out all that is pending, and say where a resumed run takes over."""

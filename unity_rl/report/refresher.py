@@ -1,0 +1,65 @@
+"""Keeps a run's reward plot fresh. Drawing takes a second or more, so another process does it."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from unity_rl.files import write_atomically
+from unity_rl.report.plots import render_runs
+
+REFRESH_SECONDS = 15.0
+_COMMAND = (sys.executable, "-P", "-m", "unity_rl.report.refresher")
+
+
+class PlotRefresher:
+    def __init__(self, metrics_file: Path, title: str, out: Path) -> None:
+        self._metrics_file, self._title, self._out = metrics_file, title, out
+        self._drawer: subprocess.Popen[bytes] | None = None
+        self._began = time.monotonic()
+        self._due = self._began + REFRESH_SECONDS
+        # Only the trainer writes into the run, so a drawer that outlives it by a moment harms nothing.
+        self._picture = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
+
+    def poll(self) -> None:
+        """Start a drawing when one is due, and put a finished one in place."""
+        now = time.monotonic()
+        if self._drawer is None and now >= self._due:
+            self._start()
+        elif self._drawer and self._drawer.poll() is not None:
+            if self._drawer.returncode == 0:  # otherwise the old plot stays, and `draw` reports what is wrong
+                self._picture.seek(0)
+                write_atomically(self._out, self._picture.read())
+            self._drawer, self._due = None, now + max(REFRESH_SECONDS, 10 * (now - self._began))
+
+    def _start(self) -> None:
+        self._picture.seek(0)
+        self._picture.truncate()
+        self._began = time.monotonic()
+        self._drawer = subprocess.Popen(
+            [*_COMMAND, str(self._metrics_file.absolute()), self._title],
+            stdin=subprocess.DEVNULL,
+            stdout=self._picture,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl+C is for the trainer
+        )
+
+    def draw(self) -> None:
+        """Draw here and now."""
+        self._cancel()
+        write_atomically(self._out, render_runs({self._title: self._metrics_file}))
+
+    def _cancel(self) -> None:
+        if self._drawer:
+            self._drawer.kill()
+            self._drawer.wait()
+            self._drawer = None
+
+    def close(self) -> None:
+        self._cancel()
+        self._picture.close()
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(render_runs({sys.argv[2]: Path(sys.argv[1])}))
