@@ -23,7 +23,7 @@ WORKLOADS = Path(__file__).resolve().parent / "workloads"
 OFFICIAL = Path(__file__).resolve().parents[2] / "shared/unity-samples/configs"
 SEEDS = (1, 2, 3)
 RATE_DECISIONS = 36_500  # three of PPO's rollouts, with their updates
-LONGEST_RUN = 400
+LONGEST_RUN = 600
 
 
 def episodes(log):
@@ -34,6 +34,10 @@ def episodes(log):
 def solved_at(rows):
     ends = (end for end in range(20, len(rows) + 1) if fmean(row[2] for row in rows[end - 20 : end]) >= 90)
     return next((rows[end - 1][0] for end in ends), math.inf)
+
+
+def is_solved(rows):
+    return solved_at(rows) < math.inf
 
 
 def rate(rows):
@@ -84,27 +88,26 @@ def report(work, pairs, more_is_better=False):
 
 
 def training(peers):
+    """We and the peer take turns, seed by seed, since a shared machine's speed drifts."""
     us, learn = [sys.executable, "-m", "unity_rl", "train"], peers["mlagents"]
-    files = {algo: peers["configs"] / f"official-3DBall-{algo}.yaml" for algo in ("ppo", "sac")}
-    solving, rates, limit = {}, {}, LONGEST_RUN
-    for algo, file in files.items():
-        logs = [
-            learn
-            and train_on_ball(
-                [learn.with_name("mlagents-learn"), file], seed, lambda r: solved_at(r) < math.inf and rate(r), limit
-            )
-            for seed in SEEDS
-        ]
-        # Evaluation makes decisions without learning from them, which would flatter our rate.
-        mine = [rate(train_on_ball([*us, file, "--set", "eval.every=1e9"], seed, rate)) for seed in SEEDS]
-        rates[algo] = list(zip(mine, [log and rate(log) for log in logs], strict=True))
-        report(f"Decisions a second, {algo}", rates[algo], more_is_better=True)
+    mine, theirs, limit = [], {}, LONGEST_RUN
+    for algo in ("ppo", "sac"):
+        file, rates = peers["configs"] / f"official-3DBall-{algo}.yaml", []
+        for seed in SEEDS:
+            # Evaluation makes decisions without learning from them, which would flatter our rate.
+            our_rate, log = rate(train_on_ball([*us, file, "--set", "eval.every=1e9"], seed, rate)), None
+            if learn:
+                command = [learn.with_name("mlagents-learn"), file]
+                log = train_on_ball(command, seed, lambda rows: is_solved(rows) and rate(rows), limit)
+                theirs.setdefault(algo, []).append(solved_at(log))
+            rates.append((our_rate, log and rate(log)))
+            if algo == "ppo":
+                mine.append(solved_at(train_on_ball(us, seed, is_solved)))
+        report(f"Decisions a second, {algo}", rates, more_is_better=True)
         if learn:
-            solving[algo] = [solved_at(log) for log in logs]
-            print(f"mlagents-learn, {algo}: solved at {solving[algo]} s; a run ends after {limit:.0f} s", flush=True)
-            limit = min(limit, median(solving[algo]))  # only the better of the two counts
-    best = min(solving.values(), key=median, default=[None] * len(SEEDS))
-    mine = [solved_at(train_on_ball(us, seed, lambda rows: solved_at(rows) < math.inf)) for seed in SEEDS]
+            print(f"mlagents-learn, {algo}: solved at {theirs[algo]} s; a run ends after {limit:.0f} s", flush=True)
+            limit = min(limit, median(theirs[algo]))  # only the better of the two counts
+    best = min(theirs.values(), key=median, default=[None] * len(SEEDS))
     report("Seconds until 20 episodes average 90", list(zip(mine, best, strict=True)))
 
 

@@ -64,12 +64,13 @@ def filled(agents, width, algo, rows, **settings):
     return env, agent
 
 
-def time_update(agent):
+def time_update(agent, sampling=True):
     (squad,) = agent.squads
+    fixed = squad.learner.sample()
 
     def update():
         squad.learner.updates += 1
-        squad.learner.update(squad.learner.sample())
+        squad.learner.update(squad.learner.sample() if sampling else fixed)
 
     from unity_rl.training.hardware import flushing_denormals
 
@@ -82,9 +83,9 @@ def ddpg(layer_norm):
 
 
 def maddpg(agents):
-    """An actor and a critic for each agent, as deep as the peer's."""
+    """An actor and a critic for each agent, as deep as the peer's. Like it, we are handed the batch."""
     networks = {"actors": "per_agent", "critics": "per_agent", "actor_layers": [128] * 3}
-    return time_update(filled(int(agents), 24, "maddpg", 1000, **networks)[1])
+    return time_update(filled(int(agents), 24, "maddpg", 1000, **networks)[1], sampling=False)
 
 
 def decision_cost(agents):
