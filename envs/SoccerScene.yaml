@@ -1,13 +1,15 @@
-# Self-play in the built-in scene `soccer`. The goalie's turns are short while the strikers learn to score, and it
-# learns on against their pool once they are done.
-env: {path: soccer, num_areas: 64}
-agent: {algo: mappo, rollout_size: 2048, entropy_bonus: 0.005}
+# Self-play in the built-in scene `soccer`.
+env: {path: soccer, num_areas: 128}
+agent:
+  algo: mappo
+  rollout_size: 4096
+  entropy_bonus: 0.02  # strikers who always shoot alike teach the goalie only one corner
+  gamma: 0.99  # under the shorter default horizon, waiting costs less than a miss, and strikers can give up shooting
+  gae_lambda: 0.9
 brains:
   Striker:
-    gamma: 0.99  # under the shorter default horizon, waiting costs less than a miss, and they can give up shooting
-    gae_lambda: 0.9
-    max_steps: 200000
-    self_play: {save_steps: 20000, team_change: 25000}
+    max_steps: 1000000
+    self_play: {save_steps: 100000, team_change: 100000}
   Goalie:
-    max_steps: 260000
-    self_play: {save_steps: 26000, team_change: 10000}
+    max_steps: 600000
+    self_play: {save_steps: 60000, team_change: 50000}
