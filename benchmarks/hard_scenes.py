@@ -1,7 +1,7 @@
 """Memory, learned rewards and cloning: `python benchmarks/hard_scenes.py [CASE...]`. A name selects all that it begins.
 
-Runs go one at a time, with one thread and the scene in this process. Each has its scene's own length and default
-settings. Figures come from the run's exported ONNX files, played with another seed. Seconds are CPU time.
+Runs go one at a time, with one thread and the scene in this process. Each has its scene's own length, and default
+settings but for its case's. Figures come from its exported ONNX files, played with another seed. Seconds are CPU time.
 """
 
 import argparse
@@ -32,13 +32,14 @@ class Case(NamedTuple):
 
 
 ONLY_GAIL = {"agent.extrinsic_strength": 0}
+MORE_UPDATES = {"agent.update_every": 8}  # with the default's 4,700 updates, DQN finds the goal and loses it again
 CASES = {
     "hallway-plain": Case("hallway", "ppo"),
     "hallway-memory": Case("hallway", "ppo", ("memory",)),
     "sparse-ppo-plain": Case("grid-sparse", "ppo"),
     **{f"sparse-ppo-{part}": Case("grid-sparse", "ppo", (part,)) for part in ("curiosity", "rnd", "gail", "cloning")},
-    "sparse-dqn-plain": Case("grid-sparse", "dqn"),
-    "sparse-dqn-rnd": Case("grid-sparse", "dqn", ("rnd",)),
+    "sparse-dqn-plain": Case("grid-sparse", "dqn", (), MORE_UPDATES),
+    "sparse-dqn-rnd": Case("grid-sparse", "dqn", ("rnd",), MORE_UPDATES),
     "only-gail-sparse": Case("grid-sparse", "ppo", ("gail",), ONLY_GAIL),
     "only-gail-ball": Case("ball", "ppo", ("gail",), ONLY_GAIL | {"run.steps": 60_000}, episodes=24),
 }
@@ -75,7 +76,7 @@ def measure(name, seed, out, overrides):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=[""], help=", ".join(CASES))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--out", type=Path, help="where to keep the runs; default: a new temporary folder")
     options = parser.parse_args()

@@ -40,8 +40,9 @@ class Curiosity(Surprise):
         return inverse_loss + errors.mean(), errors, figures
 
     def _features(self, batch: Decisions) -> tuple[Tensor, Tensor]:
+        """Normalised, so that an error's size does not depend on how large the inverse loss has made the features."""
         now, then = (self.embedding.forward(self.encoder.forward(seen)) for seen in (batch.now, batch.then))
-        return now, then
+        return torch.layer_norm(now, [FEATURES]), torch.layer_norm(then, [FEATURES])
 
     def _forward_error(self, now: Tensor, then: Tensor, batch: Decisions) -> Tensor:
         change = self.forward_model.forward(torch.cat([now, self.actions(batch)], -1))
