@@ -157,9 +157,7 @@ def growth(_):
         "Microseconds a decision, 1,000 agents against 100",
         [(ours("decision_cost", 1000), ours("decision_cost", 100)) for _ in SEEDS],
     )
-    report(
-        "Update, ms, 1M rows against 100k", [(ours("update_cost", 10**6), ours("update_cost", 10**5)) for _ in SEEDS]
-    )
+    report("An update's time, 1M rows over 100k", [(ours("update_growth"), None) for _ in SEEDS])
     report("Memory over the raw arrays, 1M rows", [(ours("memory", 10**6), None) for _ in SEEDS])
 
 

@@ -94,8 +94,11 @@ def decision_cost(agents):
     return milliseconds_each(lambda: collect(env, agent)) * 1000 / int(agents)
 
 
-def update_cost(rows):
-    return time_update(filled(1000, 8, "ddpg", int(rows), replay_size=int(rows), warmup_steps=10**7)[1])
+def update_growth():
+    """An update's time at 1M rows over that at 100k. They take turns, since the machine drifts by more than that."""
+    agents = [filled(1000, 8, "ddpg", rows, replay_size=rows, warmup_steps=10**7)[1] for rows in (10**5, 10**6)]
+    small, large = np.mean([[time_update(agent) for agent in agents] for _ in range(6)], axis=0)
+    return large / small
 
 
 def memory(rows):
