@@ -3,7 +3,7 @@ env: {path: soccer, num_areas: 128}
 agent:
   algo: mappo
   rollout_size: 4096
-  entropy_bonus: 0.02  # strikers who always shoot alike teach the goalie only one corner
+  entropy_bonus: 0.02  # keeps each side's play varied for the other to learn from
   gamma: 0.99  # under the shorter default horizon, waiting costs less than a miss, and strikers can give up shooting
   gae_lambda: 0.9
 brains:
