@@ -58,6 +58,7 @@ SAMPLES = [  # algorithm, sensors, actions, format, settings
     ("dqn", "recording", "branches", 2, {}),
     ("sac", "mix", "hybrid", 2, {}),
 ]
+SAMPLING = [("sac", 3), ("ppo", 3), ("ppo", 2)]
 
 
 def brain(sensors, actions, runtime="barracuda"):
@@ -112,7 +113,7 @@ class UserActor(nn.Module):
 
     def forward(self, state):
         hidden = nn.functional.leaky_relu(self.norm(self.first(state.clamp(-2, 2) / 2)), 0.2)
-        return 0.5 - torch.tanh(self.rest(hidden)) * self.reach
+        return 0.5 - (2 * self.reach) * torch.sigmoid(self.rest(hidden))
 
 
 def write_samples(folder):
@@ -121,6 +122,9 @@ def write_samples(folder):
     for algo, sensors, actions, model_format, settings in SAMPLES:
         data = build_squad(algo, brain(sensors, actions), **settings).export(model_format)["Sample"][-1]
         (folder / f"{algo}-{sensors}-{actions}-format{model_format}.onnx").write_bytes(data)
+    for algo, model_format in SAMPLING:
+        (data,) = build_squad(algo, brain("vector", "hybrid")).export(model_format, sample=True)["Sample"]
+        (folder / f"{algo}-sampled-format{model_format}.onnx").write_bytes(data)
     unity_rl.export_actor(UserActor(), folder / "user-continuous.onnx", 8)
     unity_rl.export_actor(UserActor(), folder / "user-hybrid.onnx", [5, 3], branches=[3])
 

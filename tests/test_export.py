@@ -106,7 +106,7 @@ def test_every_sample_for_unitys_importer_follows_the_portable_recipe(tmp_path):
     assert {sample[2] for sample in BUILDER["SAMPLES"]} == set(BUILDER["ACTIONS"])
     BUILDER["write_samples"](tmp_path)
     paths = sorted(tmp_path.iterdir())
-    assert len(paths) == len(BUILDER["SAMPLES"]) + 2
+    assert len(paths) == len(BUILDER["SAMPLES"]) + len(BUILDER["SAMPLING"]) + 2
     for path in paths:
         model = onnx.load(path)
         assert (model.ir_version, [(entry.domain, entry.version) for entry in model.opset_import]) == (4, [("", 9)])
@@ -125,15 +125,16 @@ def test_constants_describe_the_actions():
     }
 
 
-@pytest.mark.parametrize("algo", ["sac", "ppo", "mappo"])
-def test_sampled_outputs_have_the_policys_distribution(algo):
+@pytest.mark.parametrize(("algo", "sample"), [("sac", True), ("ppo", True), ("mappo", True), ("sac", False)])
+def test_sampled_outputs_have_the_policys_distribution(algo, sample):
     spec, count = brain("vector", "hybrid"), 4000
     squad = build_squad(algo, spec)
     with torch.no_grad():  # means far outside [-1, 1] would be clipped, noise and all
         list(squad.learner.actors[0].body.parameters())[-2].mul_(0.3)
     records = random_records(spec, 1).take(np.zeros(count, int))
     records.allowed[:] = [True, False, True, True, True]
-    got = runner(squad.export()["Sample"][0])(as_unity_feeds(spec, records))
+    got = runner(squad.export(sample=sample)["Sample"][0])(as_unity_feeds(spec, records))
+    suffix = "actions" if sample else "samples"
     (actor,) = squad.learner.actors
     with torch.no_grad():
         raw, allowed = actor.decide(policy_inputs(spec, records))
@@ -143,20 +144,55 @@ def test_sampled_outputs_have_the_policys_distribution(algo):
         else:
             wanted = torch.normal(actor.head.mean(raw), actor.head.log_deviation.exp()).clamp(-1, 1).numpy()
     assert wanted.std(0).min() > 0.05
-    for ours, theirs in zip(got["continuous_actions"].T, wanted.T, strict=True):
+    for ours, theirs in zip(got[f"continuous_{suffix}"].T, wanted.T, strict=True):
         points = np.linspace(-0.99, 0.99, 100)[:, None]
         np.testing.assert_allclose((ours < points).mean(1), (theirs < points).mean(1), atol=0.05)
-    shares = actor.head.one_hot(torch.from_numpy(got["discrete_actions"])).mean(0)
+    shares = actor.head.one_hot(torch.from_numpy(got[f"discrete_{suffix}"])).mean(0)
     np.testing.assert_allclose(shares, chances, atol=0.03)
     assert shares[1] == 0
 
 
-@pytest.mark.parametrize("algo", ["ddpg", "dqn"])
-def test_a_deterministic_policy_gives_the_same_under_both_names(algo):
-    spec = brain("vector", "branches" if algo == "dqn" else "hybrid")
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_a_model_plays_the_same_whether_or_not_the_box_is_ticked(algo):
+    spec = brain("vector", "branches" if algo in ("dqn", "inverse-q") else "hybrid")
     got = runner(build_squad(algo, spec).export()["Sample"][0])(as_unity_feeds(spec, random_records(spec, 50)))
     for name in got.keys() & {"continuous_actions", "discrete_actions"}:
         np.testing.assert_array_equal(got[name], got[f"deterministic_{name}"])
+
+
+@pytest.mark.parametrize("sample", [False, True])
+def test_a_run_is_scored_in_the_form_that_it_hands_over(tmp_path, sample):
+    wild = {"agent.initial_deviation": 30, "run.sample": sample, "gif.final": False, "eval.episodes": 24}
+    run = unity_rl.train(env="ball", algo="ppo", steps=600, results_dir=tmp_path, settings=IN_PROCESS | wild)
+    feed = {"obs_0": np.zeros((50, 8), np.float32)}
+    (other,) = unity_rl.export(run, sample=not sample)
+    assert other.parent.name == ("deterministic" if sample else "sampled")
+    for path, samples in ((run.models[0], sample), (other, not sample)):
+        assert np.ptp(runner(path.read_bytes())(feed)["continuous_actions"], axis=0).any() == samples
+    ((score,), (again,)) = run.scores.values(), unity_rl.evaluate(run, episodes=96).brains.values()
+    (opposite,) = unity_rl.evaluate(run, episodes=96, sample=not sample).brains.values()
+    assert run.samples == sample
+    assert abs(score.length - again.length) < abs(score.length - opposite.length)
+    with pytest.raises(unity_rl.BadInputError, match="scores are of that form"):
+        unity_rl.train(run_id=run.path.name, results_dir=tmp_path, resume=True, settings={"run.sample": not sample})
+
+
+def test_sampling_is_refused_where_there_is_no_distribution(tmp_path):
+    with pytest.raises(unity_rl.BadInputError, match="ddpg learns one best action"):
+        unity_rl.train(env="ball", algo="ddpg", results_dir=tmp_path, settings=IN_PROCESS | {"run.sample": True})
+
+
+@needs_samples
+def test_scoring_a_foreign_model_says_that_unity_needs_the_box_ticked(caplog):
+    unity_rl.evaluate(SAMPLES / "3DBall.onnx", env="ball", max_steps=100, settings=IN_PROCESS)
+    assert "Deterministic Inference ticked" in caplog.text
+
+
+def test_parity_is_judged_in_full_precision_whatever_training_uses():
+    squad = build_squad("ddpg", brain("84-image", "continuous"))
+    exact = squad.export()
+    with torch.autocast("cpu", torch.bfloat16):  # as coarse as a GPU's TF32, or coarser
+        assert squad.export() == exact
 
 
 def test_a_recording_camera_is_declared_and_ignored():

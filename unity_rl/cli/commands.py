@@ -32,13 +32,16 @@ NoGraphics = Annotated[bool, Option("--no-graphics", help="Launch without render
 TimeoutWait = Annotated[float | None, Option(metavar="SECONDS", help="How long to wait for a launched player.")]
 TimeScale = Annotated[float | None, Option(help="Unity's time scale.")]
 BasePort = Annotated[int | None, Option(help="The first player's port. Default: a free one; 5004 for the Editor.")]
-Sample = Annotated[bool, Option("--sample", help="Read the sampling outputs, not the deterministic ones.")]
+Sample = Annotated[
+    bool | None,
+    Option("--sample/--deterministic", help="Sample the actions, or take the best. Default: as the run was scored."),
+]
 Demos = Annotated[str | None, Option(metavar="PATH", help="A .demo file, or a folder of them.")]
 Final = Annotated[bool, Option("--final", help="Take the run's last policies, not its best.")]
 
 _FLAG_SECTIONS = {
     "env": ("num_envs", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale", "ray"),
-    "run": ("device", "live", "initialize_from", "ignore_unsupported"),
+    "run": ("device", "live", "sample", "initialize_from", "ignore_unsupported"),
     "gif": ("brain", "sensor"),
 }
 
@@ -91,6 +94,7 @@ def train(
     time_scale: TimeScale = None,
     live: Annotated[bool, Option("--live", help="Show the reward plot in a window.")] = False,
     self_play: Annotated[bool, Option("--self-play", help="Teams take turns against past policies.")] = False,
+    sample: Annotated[bool, Option("--sample", help="Export and score models that sample their actions.")] = False,
     initialize_from: upstream.InitializeFrom = None,
     inference: upstream.Inference = False,
     deterministic: upstream.Deterministic = False,
@@ -120,6 +124,13 @@ def train(
             f"Held-out agreement: {held['agreement']:.1%} (cloning {held['cloning_agreement']:.1%}, commonest action "
             f"{held['commonest_action_agreement']:.1%}). KL: {held['kl']:.3f} (cloning {held['cloning_kl']:.3f})."
         )
+    if run.models:
+        from unity_rl.training.exporting import PLAYS
+
+        other = (
+            f"`unity-rl export --{'deterministic' if run.samples else 'sample'}` writes a SAC or PPO run's other form."
+        )
+        _say(f"{PLAYS[run.samples]}{' That is how they were scored.' * bool(run.scores)} {other}")
     _say(*(f"Model for Unity: {path}" for path in run.models))
 
 
@@ -135,7 +146,7 @@ def evaluate(
     max_steps: Annotated[int | None, Option(help="Cut the evaluation short after this many decisions.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     realtime: Annotated[bool, Option("--realtime", help="Play at time scale 1, to watch.")] = False,
-    sample: Sample = False,
+    sample: Sample = None,
     final: Final = False,
     seed: Seed = None,
     timeout_wait: TimeoutWait = None,
@@ -174,7 +185,7 @@ def record(
     ] = None,
     brain: Annotated[str | None, Option(help="The brain to follow.")] = None,
     sensor: Annotated[str | None, Option(help="The camera sensor, by name or position.")] = None,
-    sample: Sample = False,
+    sample: Sample = None,
     final: Final = False,
     seed: Seed = None,
     timeout_wait: TimeoutWait = None,
@@ -193,14 +204,17 @@ def record(
 @app.command()
 def export(
     run: str,
-    out: Annotated[str | None, Option(metavar="FOLDER", help="Default: the run's folder, or format-2/ in it.")] = None,
+    out: Annotated[
+        str | None, Option(metavar="FOLDER", help="Default: the run's folder, or one in it for another form.")
+    ] = None,
     model_format: Annotated[int, Option("--format", help="3, or 2 for ML-Agents 1.x.")] = 3,
     final: Final = False,
+    sample: Sample = None,
 ) -> None:
     """Write a run's ONNX files again, from its checkpoint."""
     from unity_rl.training.exporting import export
 
-    _say(*(f"Model for Unity: {path}" for path in export(run, out, format=model_format, final=final)))
+    _say(*(f"Model for Unity: {path}" for path in export(run, out, format=model_format, final=final, sample=sample)))
 
 
 @app.command(epilog=_PLAYER_ARGUMENTS)

@@ -80,6 +80,9 @@ class RunSettings(Section):
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     threads: Whole | None = setting(None, "Torch's threads. Default: from the cores that the players leave.", ge=1)
     checkpoint_seconds: float = setting(120.0, "Seconds between checkpoints.", gt=0)
+    sample: bool = setting(
+        False, "Export and score models that sample their actions, for play that needs chance. Otherwise: the best one."
+    )
     live: bool = setting(False, "Show the reward plot in a window while training.")
     initialize_from: str | None = setting(
         None, "Start every actor and critic from this run: an id in results_dir, or a path.", min_length=1

@@ -13,6 +13,11 @@ from google.protobuf.message import DecodeError
 from unity_rl.errors import BadInputError
 from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, best_allowed
 
+# Where our models keep their samples while Unity's outputs hold the best action. Unity reads no such name.
+SPARE_SAMPLES = {"continuous": "continuous_samples", "discrete": "discrete_samples"}
+SAMPLED_FORM = ("unity-rl plays", "samples")  # the metadata of a model that is meant to sample in Unity
+_RANDOM_OPERATORS = {"Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+
 
 def read_onnx(path: Path) -> onnx.ModelProto:
     try:
@@ -44,6 +49,11 @@ class Model:
         self.scrambled = {node.input[0] for node in graph.node if node.op_type == "Transpose"} & {
             name for name, shape in self.inputs.items() if len(shape) == 2 and name.startswith("obs_")
         }
+        self.meant_to_sample = SAMPLED_FORM in ((entry.key, entry.value) for entry in proto.metadata_props)
+        self._random = {"epsilon"}  # the tensors that depend on chance
+        for node in graph.node:
+            if node.op_type in _RANDOM_OPERATORS or self._random.intersection(node.input):
+                self._random.update(node.output)
         produced = weights | {output for node in graph.node for output in node.output}
         for output in [output for output in graph.output if output.name not in produced]:
             graph.output.remove(output)  # Unity drops these too, and some of its own models have them
@@ -62,6 +72,12 @@ class Model:
             size = self._number("action_output_shape")
             self.actions = ActionSpec(size) if self._number("is_continuous_control") else ActionSpec(0, (size,))
             self._outputs = dict.fromkeys(self._outputs, "action")
+
+    @property
+    def needs_box_ticked(self) -> bool:
+        """Whether we play its best action by default, while Unity samples unless Deterministic Inference is ticked."""
+        twinned = [name for name in self._outputs.values() if f"deterministic_{name}" in self.trial]
+        return not self.meant_to_sample and bool(self._random.intersection(twinned))
 
     def _number(self, name: str) -> int:
         return int(next(iter(np.nan_to_num(np.ravel(self.trial.get(name, [])))), 0))
@@ -116,10 +132,10 @@ class Model:
         observations: Sequence[Array],
         allowed: Array,
         memory: Array | None = None,
-        sample: bool = False,
+        sample: bool | None = None,
     ) -> tuple[Actions, Array | None]:
-        """The actions, and the next memory. Without `sample`, the deterministic outputs are read where they exist."""
-        count, feed = len(allowed), {}
+        """The actions, and the next memory. By default it samples only if it was exported to, or cannot but."""
+        count, feed, sample = len(allowed), {}, self.meant_to_sample if sample is None else sample
         for name, indices in self.feeds(spec).items():
             values = np.concatenate([observations[index] for index in indices], axis=1)
             feed[name] = (
@@ -134,7 +150,7 @@ class Model:
         if memory is not None:
             feed["recurrent_in"] = memory[:, None]
         names = {
-            kind: twin if not sample and (twin := f"deterministic_{name}") in self.trial else name
+            kind: own if (own := SPARE_SAMPLES[kind] if sample else f"deterministic_{name}") in self.trial else name
             for kind, name in self._outputs.items()
             if (spec.actions.continuous if kind == "continuous" else spec.actions.branches)
         }

@@ -26,7 +26,7 @@ class Policy:
         brains: Mapping[str, BrainSpec],
         models: Mapping[str, Sequence[Model]],
         teams: Sequence[Team] = (),
-        sample: bool = False,
+        sample: bool | None = None,
         find: Callable[[BrainSpec], Sequence[Model]] = lambda _: (),
     ) -> None:
         """`models` is by behaviour name: one, or one for each slot. `find` is asked about any other brain."""

@@ -1,6 +1,5 @@
 """Exports a user's own torch MLP, by tracing it into the operators that Unity imports."""
 
-import copy
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch import fx, nn
 from unity_rl.config.loading import PathLike, user_path
 from unity_rl.errors import BadInputError
 from unity_rl.export.model import Model
-from unity_rl.export.parity import verify
+from unity_rl.export.parity import exact_copy, verify
 from unity_rl.export.writer import build_model
 from unity_rl.files import write_atomically
 from unity_rl.networks.graph import Graph
@@ -120,13 +119,13 @@ def export_actor(
     a score for each choice of each branch.
     """
     sizes = [observation_sizes] if isinstance(observation_sizes, int) else list(observation_sizes)
-    actor = copy.deepcopy(actor).cpu().float().eval()
+    actor = exact_copy(actor).eval()
     seen = np.random.default_rng(0).normal(size=(32, sum(sizes))) if observations is None else observations
     if not len(seen):
         raise BadInputError("`observations` needs at least one row. Leave it out to compare on random ones.")
     try:
         seen = np.asarray(seen, np.float32).reshape(-1, sum(sizes))
-        _, width = actor(torch.from_numpy(seen)).shape
+        _, width = actor(torch.from_numpy(seen).double()).shape
         traced = fx.symbolic_trace(nn.Sequential(actor))
     except (RuntimeError, TypeError, ValueError, AttributeError) as error:
         raise BadInputError(
@@ -143,6 +142,6 @@ def export_actor(
 
     data = build_model(spec, network, head, format)
     records = Records.of(spec, range(len(seen)), np.split(seen, np.cumsum(sizes)[:-1], axis=1))
-    verify(Model(data), spec, head, lambda some: actor(torch.from_numpy(np.hstack(some.observations))), records)
+    verify(Model(data), spec, head, lambda inputs: actor(torch.from_numpy(inputs["vector"])), records)
     write_atomically(user_path(out), data)
     return user_path(out)

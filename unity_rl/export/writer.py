@@ -6,6 +6,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from unity_rl.errors import BadInputError
+from unity_rl.export.model import SAMPLED_FORM, SPARE_SAMPLES
 from unity_rl.networks.actor import Actor
 from unity_rl.networks.graph import Graph
 from unity_rl.networks.heads import FORBIDDEN, Head
@@ -17,7 +18,9 @@ Shapes = dict[str, tuple[int | str, ...]]
 Network = Callable[[Graph, str | None, Mapping[int, str]], str]  # from the vector and the other sensors to raw outputs
 
 
-def export_actor_copy(actor: Actor, spec: BrainSpec, copy: int = 0, model_format: int = 3) -> bytes:
+def export_actor_copy(
+    actor: Actor, spec: BrainSpec, copy: int = 0, model_format: int = 3, sample: bool = False
+) -> bytes:
     memory = actor.memory if isinstance(actor, RecurrentActor) else None
 
     def network(graph: Graph, vector: str | None, others: Mapping[int, str]) -> str:
@@ -27,17 +30,23 @@ def export_actor_copy(actor: Actor, spec: BrainSpec, copy: int = 0, model_format
             graph.add("Identity", graph.reshape(state, -1, 1, memory.size), output="recurrent_out")
         return actor.body.to_onnx(graph, features, copy)
 
-    return build_model(spec, network, actor.head, model_format, memory.size if memory else 0)
+    return build_model(spec, network, actor.head, model_format, memory.size if memory else 0, sample)
 
 
-def build_model(spec: BrainSpec, network: Network, head: Head, model_format: int = 3, memory_size: int = 0) -> bytes:
-    """With a `memory_size`, the network reads recurrent_in and makes recurrent_out."""
+def build_model(
+    spec: BrainSpec, network: Network, head: Head, model_format: int = 3, memory_size: int = 0, sample: bool = False
+) -> bytes:
+    """With a `memory_size`, the network reads recurrent_in and makes recurrent_out.
+
+    The outputs that Unity reads with no box ticked hold the best action or, with `sample`, a draw from the policy.
+    """
     if model_format not in (2, 3):
         raise BadInputError(f"There is no model format {model_format}. Choose 3, or 2 for ML-Agents 1.x.")
     if memory_size and model_format == 2:
         raise BadInputError(
             f"{spec.behavior} has memory, which Unity refuses in format 2. Export format 3, for ML-Agents 2.0 or later."
         )
+    sample = sample and head.stochastic
     graph = Graph(barracuda=spec.runtime != "sentis")
     inputs, vector, others = (_sensors if model_format == 3 else _joined_sensors)(graph, spec)
     if spec.actions.branches:
@@ -47,16 +56,16 @@ def build_model(spec: BrainSpec, network: Network, head: Head, model_format: int
     if memory_size:
         inputs["recurrent_in"] = outputs["recurrent_out"] = ("batch", 1, memory_size)
     if spec.actions.continuous:
-        outputs |= _continuous_outputs(graph, raw, head, twin=model_format == 3)
+        outputs |= _continuous_outputs(graph, raw, head, sample, twins=model_format == 3)
     if spec.actions.branches:
-        outputs |= (_discrete_outputs if model_format == 3 else _log_probability_outputs)(graph, raw, head)
+        outputs |= (_discrete_outputs if model_format == 3 else _log_probability_outputs)(graph, raw, head, sample)
     if model_format == 2 and not (spec.actions.continuous and spec.actions.branches):
         newer = "continuous_actions" if spec.actions.continuous else "discrete_actions"
-        outputs[graph.add("Identity", newer, output="action")] = outputs[newer]
+        outputs[graph.add("Identity", graph.twin(newer), output="action")] = outputs[newer]
         outputs |= _constants(
             graph, is_continuous_control=[bool(spec.actions.continuous)], action_output_shape=[outputs[newer][1]]
         )
-    return _serialise(graph, inputs, outputs, integer_choices=model_format == 3)
+    return _serialise(graph, inputs, outputs, integer_choices=model_format == 3, sample=sample)
 
 
 def _sensors(graph: Graph, spec: BrainSpec) -> tuple[Shapes, str | None, dict[int, str]]:
@@ -88,15 +97,16 @@ def _constants(graph: Graph, **values: object) -> Shapes:
     return {graph.add("Identity", held, output=name): graph.constants[held].shape for name, held in names.items()}
 
 
-def _continuous_outputs(graph: Graph, raw: str, head: Head, twin: bool) -> Shapes:
+def _continuous_outputs(graph: Graph, raw: str, head: Head, sample: bool, twins: bool) -> Shapes:
     size = head.actions.continuous
     mean = raw if head.size == size else graph.columns(raw, slice(0, size))
-    actions = {"continuous_actions": head.squash_onnx(graph, mean)}
-    if twin:
-        actions["deterministic_continuous_actions"] = actions["continuous_actions"]
-        if deviation := head.deviation_onnx(graph, raw):
-            noisy = graph.add("Add", mean, graph.add("Mul", graph.add("RandomNormalLike", mean), deviation))
-            actions["continuous_actions"] = head.squash_onnx(graph, noisy)
+    best, actions = head.squash_onnx(graph, mean), {}
+    if (sample or twins) and (deviation := head.deviation_onnx(graph, raw)):
+        noisy = graph.add("Add", mean, graph.add("Mul", graph.add("RandomNormalLike", mean), deviation))
+        actions["continuous_actions" if sample else SPARE_SAMPLES["continuous"]] = head.squash_onnx(graph, noisy)
+    actions.setdefault("continuous_actions", best)
+    if twins:
+        actions["deterministic_continuous_actions"] = graph.twin(best)
     outputs: Shapes = {graph.add("Identity", value, output=name): ("batch", size) for name, value in actions.items()}
     return outputs | _constants(graph, continuous_action_output_shape=[size])
 
@@ -108,33 +118,37 @@ def _masked_branches(graph: Graph, raw: str, head: Head) -> list[str]:
     return [graph.columns(masked, span) for span in head.spans] if len(head.spans) > 1 else [masked]
 
 
-def _discrete_outputs(graph: Graph, raw: str, head: Head) -> Shapes:
+def _discrete_outputs(graph: Graph, raw: str, head: Head, sample: bool) -> Shapes:
     branches = _masked_branches(graph, raw, head)
-    best = sampled = graph.concat([graph.add("ArgMax", branch, axis=1, keepdims=1) for branch in branches])
+    choices = {
+        "deterministic_discrete_actions": [graph.add("ArgMax", graph.twin(b), axis=1, keepdims=1) for b in branches]
+    }
+    if not sample:
+        choices["discrete_actions"] = [graph.add("ArgMax", b, axis=1, keepdims=1) for b in branches]
     if head.stochastic:
-        sampled = graph.concat([graph.add("Multinomial", b, dtype=TensorProto.INT64, sample_size=1) for b in branches])
+        drawn = [graph.add("Multinomial", b, dtype=TensorProto.INT64, sample_size=1) for b in branches]
+        choices["discrete_actions" if sample else SPARE_SAMPLES["discrete"]] = drawn
     outputs: Shapes = {
-        graph.add("Identity", value, output=name): ("batch", len(branches))
-        for name, value in (("discrete_actions", sampled), ("deterministic_discrete_actions", best))
+        graph.add("Identity", graph.concat(own), output=name): ("batch", len(branches)) for name, own in choices.items()
     }
     return outputs | _constants(graph, discrete_action_output_shape=[head.actions.branches])
 
 
-def _log_probability_outputs(graph: Graph, raw: str, head: Head) -> Shapes:
-    """In format 2 Unity samples for itself, so the best choice gets all the probability. Barracuda 1 has no ArgMax."""
+def _log_probability_outputs(graph: Graph, raw: str, head: Head, sample: bool) -> Shapes:
+    """In format 2 Unity always samples, so a best choice needs all the probability. Barracuda 1 has no ArgMax."""
     scores = []
     for branch in _masked_branches(graph, raw, head):
         behind = graph.add("Sub", branch, graph.add("ReduceMax", branch, axes=[1], keepdims=1))
-        scores.append(graph.add("Clip", graph.scale(behind, 1e5), min=-100.0, max=0.0))
+        scores.append(graph.add("Clip", behind if sample else graph.scale(behind, 1e5), min=-100.0, max=0.0))
     outputs: Shapes = {
         graph.add("Identity", graph.concat(scores), output="discrete_actions"): ("batch", head.actions.choices)
     }
     return outputs | _constants(graph, discrete_action_output_shape=[head.actions.choices])
 
 
-def _serialise(graph: Graph, inputs: Shapes, outputs: Shapes, integer_choices: bool) -> bytes:
+def _serialise(graph: Graph, inputs: Shapes, outputs: Shapes, integer_choices: bool, sample: bool) -> bytes:
     def declare(name: str, shape: tuple[int | str, ...]) -> onnx.ValueInfoProto:
-        integer = integer_choices and name.endswith("discrete_actions")
+        integer = integer_choices and (name.endswith("discrete_actions") or name == SPARE_SAMPLES["discrete"])
         return helper.make_tensor_value_info(name, TensorProto.INT64 if integer else TensorProto.FLOAT, shape)
 
     body = helper.make_graph(
@@ -146,5 +160,7 @@ def _serialise(graph: Graph, inputs: Shapes, outputs: Shapes, integer_choices: b
     )
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(body, producer_name="unity-rl", ir_version=IR_VERSION, opset_imports=opsets)
+    if sample:
+        helper.set_model_props(model, dict([SAMPLED_FORM]))
     onnx.checker.check_model(model)
     return bytes(model.SerializeToString())

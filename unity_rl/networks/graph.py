@@ -13,9 +13,15 @@ class Graph:
         self.barracuda = barracuda
         self.nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
         self.constants: dict[str, Any] = {}
+        self._folded: set[str] = set()  # what an importer works out from the constants alone
 
     def add(self, operator: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
         output = output or f"{operator.lower()}_{len(self.nodes)}"
+        fixed = [name in self.constants or name in self._folded for name in inputs]
+        if all(fixed):
+            self._folded.add(output)
+        elif operator == "Mul" and fixed[0]:  # Sentis 2.1 takes Mul(constant, Sigmoid(x)) for Swish
+            inputs = inputs[::-1]
         self.nodes.append((operator, list(inputs), output, attributes))
         return output
 
@@ -23,6 +29,10 @@ class Graph:
         name = f"constant_{len(self.constants)}"
         self.constants[name] = np.array(value.detach().cpu().numpy() if isinstance(value, Tensor) else value, dtype)
         return name
+
+    def twin(self, x: str) -> str:
+        """The same values by another computation. Sentis 2.1.0 merges equal outputs, and then fails to import."""
+        return self.add("Clip", x, min=-3e38, max=3e38)
 
     def scale(self, x: str, factor: Any) -> str:
         return self.add("Mul", x, self.constant(factor if np.ndim(factor) else [factor]))

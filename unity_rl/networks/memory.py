@@ -79,5 +79,5 @@ class RecurrentActor(Actor):
     def recall(self, inputs: Mapping[str, Array], slots: Array | None, state: Array) -> tuple[Tensor, Tensor, Tensor]:
         """What `decide` gives for agents that remember this, and their next state."""
         features, allowed = self.perceive(inputs)
-        after = self.memory.step(features[0], torch.tensor(state, device=features.device))
+        after = self.memory.step(features[0], features.new_tensor(state))
         return self.respond(self.memory.join(features, after[None, :, : self.memory.width]), slots), allowed, after

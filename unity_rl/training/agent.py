@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import torch
 
 from unity_rl.adapters.base import Env
@@ -23,7 +24,7 @@ from unity_rl.training.hardware import choose_device, choose_threads, flushing_d
 from unity_rl.training.league import League
 from unity_rl.training.quotas import Quotas, saved_counts
 from unity_rl.training.resuming import Resumption
-from unity_rl.training.squad import Squad
+from unity_rl.training.squad import Squad, require_stochastic
 from unity_rl.training.transfer import start_from_other_runs
 
 log = logging.getLogger(__name__)
@@ -71,6 +72,8 @@ class Agent:
             log.warning(f"brains.{name}: no such behaviour so far. {suggest(name, map(behavior_of, self.brains))}")
         if not self.squads:
             raise BadInputError("Every brain is frozen, so there is nothing to train. Play them with `unity-rl eval`.")
+        if config.run.sample:
+            require_stochastic(self.squads)
 
     def _context(self, plan: planning.Plan, index: int) -> Context:
         run, behaviors = self.config.run, {spec.behavior for spec in self.brains.values()}
@@ -171,10 +174,12 @@ class Agent:
         return latest
 
     def export(self, model_format: int = 3, best: bool = False) -> dict[str, list[bytes]]:
-        return {name: models for squad in self.squads for name, models in squad.export(model_format, best).items()}
+        exported = (squad.export(model_format, best, self.config.run.sample) for squad in self.squads)
+        return {name: models for own in exported for name, models in own.items()}
 
     def policy(self, env: Env | None = None, best: bool = False) -> Policy:
         """The policies without exploration, as the very models that Unity would get."""
+        onnxruntime.set_seed(self.config.run.seed + self.steps)  # or sampling is seeded from the clock
         models = {name: [Model(data, name) for data in slots] for name, slots in self.export(best=best).items()}
         return Policy(env.brains if env else self.brains, models | self._frozen_models, [s.team for s in self.squads])
 

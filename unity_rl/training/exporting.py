@@ -9,11 +9,16 @@ from unity_rl.training import checkpoints
 from unity_rl.training.agent import Agent
 from unity_rl.training.console import speaking
 from unity_rl.training.folder import RunFolder, write_models
+from unity_rl.training.squad import require_stochastic
 
 log = logging.getLogger(__name__)
 LOADED_BY = {
     3: "Format 3 is for ML-Agents 2.0 and later.",
     2: "Format 2 is for ML-Agents 1.x, and loads in later versions too.",
+}
+PLAYS = {
+    False: "In Unity the models take their best action, with no box to tick.",
+    True: "In Unity the models sample their actions, as long as Deterministic Inference stays unticked.",
 }
 LEGACY_NOTE = (
     "This run trained on a legacy build (ML-Agents 0.4 to 0.10), whose Unity package loads no ONNX file at all. "
@@ -22,21 +27,38 @@ LEGACY_NOTE = (
 
 
 def export(
-    source: PathLike | Agent, out: PathLike | None = None, *, format: int = 3, final: bool = False
+    source: PathLike | Agent,
+    out: PathLike | None = None,
+    *,
+    format: int = 3,
+    final: bool = False,
+    sample: bool | None = None,
 ) -> list[Path]:
-    """Write a run's best policies (or its `final` ones), or an agent's current ones, into the folder `out`."""
+    """Write a run's best policies (or its `final` ones), or an agent's current ones, into the folder `out`.
+
+    `sample` chooses whether they sample in Unity or take their best action. The default is the form that was scored.
+    """
     if isinstance(source, Agent):
         if out is None:
             raise BadInputError("Exporting an agent needs `out`, the folder to write to.")
-        squads, target = source.squads, user_path(out)
+        squads, target, scored = source.squads, user_path(out), source.config.run.sample
     else:
         folder = RunFolder.find(source)
         squads, target = checkpoints.newest(folder).for_playing(), folder.final if final else folder.path
-        target = user_path(out) if out else target / "format-2" if format == 2 else target
-    models = {behavior: own for squad in squads for behavior, own in squad.export(format, best=not final).items()}
+        scored = folder.config().run.sample
+        target /= "format-2" if format == 2 else ""
+        target /= "" if sample in (None, scored) else "sampled" if sample else "deterministic"
+        target = user_path(out) if out else target
+    if sample := scored if sample is None else sample:
+        require_stochastic(squads)
+    models = {behavior: own for squad in squads for behavior, own in squad.export(format, not final, sample).items()}
     if target.suffix == ".onnx":
         raise BadInputError(f"{target} should be a folder: the files in it are named after the behaviours.")
     legacy = any(role.spec.runtime == "legacy" for squad in squads for role in squad.team.roles)
     with speaking():
         log.info(LEGACY_NOTE if legacy else LOADED_BY[format])
+        log.info(
+            PLAYS[sample]
+            + " The run's scores are of the other form; `unity-rl eval` scores this one." * (sample != scored)
+        )
     return write_models(target, models)

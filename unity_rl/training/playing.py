@@ -79,7 +79,7 @@ def _by_behavior(files: Sequence[Path]) -> dict[str, list[Path]]:
     return named
 
 
-def _policy_maker(source: Source, sample: bool, final: bool, in_match: bool = False) -> Callable[[Env], Policy]:
+def _policy_maker(source: Source, sample: bool | None, final: bool, in_match: bool = False) -> Callable[[Env], Policy]:
     """Reads the files at once, so that a bad one is found before a player is launched."""
     folder, files = _split(source)
     if final and not (folder or in_match):
@@ -90,6 +90,14 @@ def _policy_maker(source: Source, sample: bool, final: bool, in_match: bool = Fa
         paths = {name: [user_path(path)] for name in config.brains if (path := frozen_model(config, name))}
         paths |= folder.models(final)
     named = {name: [Model(path) for path in own] for name, own in paths.items()}
+    if sample is None:
+        for model in (own[0] for own in named.values() if own[0].needs_box_ticked):
+            log.warning(
+                f"{model.name} is played as with Deterministic Inference ticked. Without that, Unity samples its "
+                "actions, as --sample does."
+                + " `unity-rl export` rewrites a run's own models to need no box."
+                * bool(folder)
+            )
 
     def make(env: Env) -> Policy:
         if not env.brains:
@@ -102,7 +110,7 @@ def _policy_maker(source: Source, sample: bool, final: bool, in_match: bool = Fa
     return make
 
 
-def load_policy(source: Source, env: Env, *, sample: bool = False, final: bool = False) -> Policy:
+def load_policy(source: Source, env: Env, *, sample: bool | None = None, final: bool = False) -> Policy:
     """A run's best policies, or ONNX files, ready to answer the steps of `env`."""
     return _policy_maker(source, sample, final)(env)
 
@@ -140,7 +148,7 @@ def evaluate(
     seed: int | None = None,
     max_steps: int | None = None,
     realtime: bool = False,
-    sample: bool = False,
+    sample: bool | None = None,
     final: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> Evaluation:
@@ -183,7 +191,7 @@ def record(
     episodes: int = 1,
     above: float | None = None,
     seed: int | None = None,
-    sample: bool = False,
+    sample: bool | None = None,
     final: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> Recording:

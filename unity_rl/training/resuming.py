@@ -74,6 +74,11 @@ def merge(saved: Config, given: Config) -> Config:
     for key in given.teams.model_fields_set:
         if getattr(given.teams, key) != getattr(saved.teams, key):
             raise _refuse(f"teams.{key}", getattr(saved.teams, key), getattr(given.teams, key))
+    if "sample" in given.run.model_fields_set and given.run.sample != saved.run.sample:
+        raise BadInputError(
+            f"run.sample was {saved.run.sample} in this run, and its scores are of that form. Resume without that "
+            "change; `unity-rl export` writes the other form, with --sample or --deterministic."
+        )
     if (algo := given.agent.get("algo")) and saved.agent.get("algo", algo) != algo:
         raise _refuse("agent.algo", saved.agent["algo"], algo)
     if given.run.seed == RANDOM_SEED:
@@ -119,10 +124,10 @@ def is_finished(saved: checkpoints.Checkpoint, config: Config) -> bool:
 def finished_squads(folder: RunFolder, saved: checkpoints.Checkpoint) -> list[Squad]:
     """Their models are written again, in case the run was killed between its last checkpoint and its last export."""
     log.info("The run is already at its length. To train on, pass a larger --steps or raise max_steps.")
-    squads = saved.for_playing()
+    squads, sample = saved.for_playing(), folder.config().run.sample
     for squad in squads:
-        write_models(folder.final, squad.export())
-        write_models(folder.path, squad.export(best=True))
+        write_models(folder.final, squad.export(sample=sample))
+        write_models(folder.path, squad.export(best=True, sample=sample))
     return squads
 
 

@@ -1,6 +1,6 @@
 """One learner, with the seating and recording that feed it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +12,9 @@ from unity_rl.errors import BadInputError, RunError
 from unity_rl.experience.recorder import Recorder
 from unity_rl.experience.seating import PLAYING, Moves, Seating
 from unity_rl.export.model import Model
-from unity_rl.export.parity import verify, verify_memory
+from unity_rl.export.parity import exact_copy, verify_actor
 from unity_rl.export.writer import export_actor_copy
-from unity_rl.networks.memory import RecurrentActor
+from unity_rl.networks.actor import Actor
 from unity_rl.spec import Actions, Records, Step, policy_inputs
 from unity_rl.training.evaluation import Score
 from unity_rl.training.planning import Plan
@@ -96,31 +96,26 @@ class Squad:
     def _snapshot(self) -> dict[str, torch.Tensor]:
         return {name: tensor.clone() for name, tensor in self.learner.policies.state_dict().items()}
 
-    def export(self, model_format: int = 3, best: bool = False) -> dict[str, list[bytes]]:
+    def export(self, model_format: int = 3, best: bool = False, sample: bool = False) -> dict[str, list[bytes]]:
         """Models by behaviour, one or one for each slot, each compared with torch. Unevaluated, the latest is best."""
-        if not (best and self.best):
-            return self._export(model_format)
-        latest = self._snapshot()
-        self.learner.policies.load_state_dict(self.best.actors)
-        try:
-            return self._export(model_format)
-        finally:
-            self.learner.policies.load_state_dict(latest)
-
-    def _export(self, model_format: int) -> dict[str, list[bytes]]:
         self.require_finite()
+        policies = exact_copy(self.learner.policies)
+        if best and self.best:
+            policies.load_state_dict(self.best.actors)
         exported: dict[str, list[bytes]] = {}
-        for role, actor in zip(self.team.roles, self.learner.actors, strict=True):
+        for role, actor in zip(self.team.roles, policies, strict=False):
+            assert isinstance(actor, Actor)
             for spec in role.brains:
-                for copy in range(actor.copies):
-                    data = export_actor_copy(actor, spec, copy, model_format)
-
-                    def network(some: Records, actor: Any = actor, copy: int = copy) -> Any:
-                        return actor.decide(policy_inputs(actor.spec, some), [copy] * len(some))[0]
-
-                    model = Model(data)
-                    verify(model, spec, actor.head, network, self.seen[role.name])
-                    if isinstance(actor, RecurrentActor):
-                        verify_memory(model, spec, actor, self.seen[role.name])
+                for slot in range(actor.copies):
+                    data = export_actor_copy(actor, spec, slot, model_format, sample)
+                    verify_actor(Model(data), spec, actor, slot, self.seen[role.name])
                     exported.setdefault(spec.behavior, []).append(data)
         return exported
+
+
+def require_stochastic(squads: Sequence[Squad]) -> None:
+    if not any(actor.head.stochastic for squad in squads for actor in squad.learner.actors):
+        raise BadInputError(
+            f"--sample (run.sample) needs a policy with a distribution, and {squads[0].plan.algo} learns one best "
+            "action. Leave it out, or train with --algo sac, ppo or mappo."
+        )

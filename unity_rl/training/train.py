@@ -52,6 +52,7 @@ class Run:
     held_out: dict[str, float]  # for a run on demonstrations: agreement and KL, beside the baselines
     lessons: dict[str, int] = field(default_factory=dict)  # by parameter of the curriculum, counted from 0
     ratings: dict[str, float] = field(default_factory=dict)  # by behaviour, under self-play
+    samples: bool = False  # whether the models sample their actions, in Unity as in `scores`
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -176,4 +177,5 @@ def _describe_run(folder: RunFolder, squads: Sequence[Squad], state: Mapping[str
         held_out={name: value for best in bests for name, value in best.figures.items()},
         lessons=status.get("lessons", {}),
         ratings=status.get("ratings", {}),
+        samples=folder.config().run.sample,
     )
