@@ -47,7 +47,7 @@ def kills(results, rounds, seed=0):
         assert players
         output = (results / "output.txt").read_text()
         assert "Warning" not in output and ("Resuming" in output) == bool(number), output
-        inside_a_save += any((results / "run").rglob("*.partial"))
+        inside_a_save += any((results / "run").rglob("*.partial*"))
         deadline = time.monotonic() + 10
         while any(map(is_alive, players)):
             assert time.monotonic() < deadline, "a player outlived its trainer"

@@ -224,7 +224,7 @@ def test_each_member_earns_the_group_reward_once():
     for tape in (team, lone):
         tape.feed(*pair(0))
         tape.feed(ends=[Say(1, 11, 1, 1, 8), Say(2, 21, 2, 1, 8)])
-        assert [(episode.total, episode.group_total) for episode in tape.episodes] == [(9, 8), (10, 8)]
+        assert [episode.total for episode in tape.episodes] == [9, 10]
     assert [t.reward for t in team.links()] == [[9, 10]]
     assert [t.reward for t in lone.links()] == [[9], [10]]
 
@@ -248,6 +248,50 @@ def test_a_group_ends_when_all_have_ended_though_its_id_lives_on(next_ids):
     tape.feed(*pair(5, 100, ids=next_ids), ends=pair(1, 8))
     tape.feed(*pair(6, 2, ids=next_ids))
     assert [(t.reward, t.discount) for t in tape.links(n_step=3)] == [([8, 8], [0, 0]), ([2, 2], [GAMMA, GAMMA])]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("prize", [8, -8])
+@pytest.mark.parametrize("brain", "AB")
+def test_a_member_that_leaves_just_before_its_group_is_paid_hides_nothing(brain, prize, order):
+    tape = Tape(2, "AB")
+    tape.feed(*pair(0, ids=[1], brain=brain), *pair(0, ids=[2]))
+    tape.feed(ends=[*pair(1, 0, ids=[1], brain=brain), *pair(1, prize, ids=[2])][::order])
+    assert [t.reward for t in tape.links()] == [[prize, prize]]
+
+
+@pytest.mark.parametrize(
+    ("first", "dying", "next_one", "total"),
+    [(0, 8, 0, 8), (8, 8, 0, 8), (0, 8, 8, 8), (0, 0, 8, 8), (1, 3, 6, 7)],
+    ids=["before it joined", "before it decided", "seen by both", "after the death", "at all times"],
+)
+def test_a_reward_is_paid_once_where_a_newcomer_never_reports_with_its_dying_mate(first, dying, next_one, total):
+    tape = Tape(2)
+    tape.feed(*pair(0, ids=[1]))
+    tape.feed(*pair(1, first, ids=[2]))
+    tape.feed(ends=pair(2, dying, ids=[1]))
+    tape.feed(*pair(3, next_one, ids=[2]))
+    assert sum(t.reward[0] for t in tape.links()) == total
+
+
+def test_a_second_terminal_of_one_id_is_skipped():
+    tape = Tape()
+    tape.feed(Say(1, 10))
+    tape.feed(ends=[Say(1, 11, 1), Say(1, 12, 100)])
+    assert tape.lone() == [(10, 1, 11, 0)]
+
+
+@pytest.mark.parametrize(("before", "after"), [((8, 1), (32, 1)), ((8, 1), (12, 3)), ((8, 2), (64, 4))])
+def test_resized_streams_keep_their_newest_rows_and_go_on(before, after):
+    tape = Tape(capacity=before[0], buffers=before[1])
+    for time in range(20):
+        tape.feed(Say(1, time, time), Say(2, 100 + time, time))
+    kept = tape.lone()
+    tape.recorder.renumber(tape.streams.resize(*after))
+    assert tape.lone() == [link for link in kept if link[0] % 100 >= (18 if after[1] == 3 else 0)]
+    tape.feed(Say(1, 20, 20), Say(2, 120, 20))
+    assert {(19, 20, 20, GAMMA), (119, 20, 120, GAMMA)} <= set(tape.lone())
+    assert tape.streams.transitions == len(tape.lone())
 
 
 def test_a_respawn_takes_the_free_slot_and_the_others_keep_theirs():
@@ -359,10 +403,11 @@ class Player:
 class World:
     """Random arenas, with a ledger of what was reported. An observation is a key to where and when it was made."""
 
-    def __init__(self, seed, arenas, grouped):
-        self.rng, self.grouped = random.Random(seed), grouped
+    def __init__(self, seed, arenas, grouped, sparse):
+        """Only with `sparse` prizes may a newcomer first decide alone: records do not say when a dense one was paid."""
+        self.rng, self.grouped, self.sparse = random.Random(seed), grouped, sparse
         self.ids = self.lives = self.rounds = 0
-        self.arenas = [SimpleNamespace(group=(index + 1) * grouped) for index in range(arenas)]
+        self.arenas = [SimpleNamespace(group=(index + 1) * grouped, paid_at=0) for index in range(arenas)]
         self.facts = [None]
         self.own, self.shared, self.group_total = Counter(), Counter(), Counter()  # by life, life and round
         for arena in self.arenas:
@@ -389,42 +434,53 @@ class World:
         player.own = player.shared = 0
         return said
 
+    def pay(self, arena):
+        """A sparse prize comes only when all have reported the one before."""
+        prize = self.rng.choice([-7, -3, 0, 1, 2, 9]) * self.grouped
+        if self.sparse and (any(player.shared for player in arena.players) or self.time - arena.paid_at < 4):
+            return
+        arena.paid_at = self.time
+        for player in arena.players:
+            player.shared += prize
+        self.group_total[arena.round] += prize * arena.started
+
     def tick(self, time, kind):
         """`kind` is `play`, `end` to end every episode, or `reset`, which must follow `settle`, where all decide."""
-        rng, ends, decisions = self.rng, [], []
+        rng, ends, decisions, self.time = self.rng, [], [], time
         for arena in self.arenas:
             if kind == "reset":
                 self.begin(arena, arena.players)
-            prize = rng.randint(-3, 9) * self.grouped
             for player in arena.players:
-                player.own, player.shared = player.own + rng.randint(-3, 9), player.shared + prize
+                player.own += rng.randint(-3, 9)
+            self.pay(arena)
+            if arena.started and kind == "play" and len(arena.players) > 1 and rng.random() < 0.2:
+                ends.append(self.say(arena, arena.players.pop(rng.randrange(len(arena.players)))))
+                self.pay(arena)  # which the one that has just been disabled never hears of
             if arena.started:
-                self.group_total[arena.round] += prize
                 if kind == "end" or (kind == "play" and rng.random() < 0.1):
                     truncated = rng.random() < 0.5
                     ends += [self.say(arena, player, truncated) for player in arena.players]
+                    if rng.random() < 0.3:  # ended again before it could act
+                        ends.append(ends[-1]._replace(reward=50, shared=50))
                     self.begin(arena, arena.players)
-                elif len(arena.players) > 1 and rng.random() < 0.2:
-                    ends.append(self.say(arena, arena.players.pop(rng.randrange(len(arena.players)))))
             if not arena.started and (kind == "end" or rng.random() < 0.3):
                 continue
             due = [p for p in arena.players if not arena.started or kind == "settle" or time % p.pace == 0]
-            # A newcomer's group rewards can be lined up with its team's only when it reports with the eldest.
-            if arena.started and arena.players[0] in due and len(arena.players) < 3 and rng.random() < 0.4:
+            if arena.started and (due or self.sparse) and len(arena.players) < 3 and rng.random() < 0.4:
                 arena.players.append(self.spawn())
                 due.append(arena.players[-1])
             decisions += [self.say(arena, player) for player in due]
             arena.started = True
-        rng.shuffle(ends)
         rng.shuffle(decisions)
         return ends, decisions
 
 
 @pytest.mark.parametrize("mode", ["lone", "groups", "ungrouped team"])
+@pytest.mark.parametrize("sparse", [False, True])
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(seed=st.integers(0, 2**32), arenas=st.integers(1, 3), resets=st.sets(st.integers(1, 19), max_size=2))
-def test_random_streams_lose_no_reward_and_cross_no_episode(mode, seed, arenas, resets):
-    world = World(seed, 1 if mode == "ungrouped team" else arenas, grouped=mode != "ungrouped team")
+def test_random_streams_lose_no_reward_and_cross_no_episode(mode, sparse, seed, arenas, resets):
+    world = World(seed, 1 if mode == "ungrouped team" else arenas, mode != "ungrouped team", sparse)
     tape = Tape(None if mode == "lone" else 3)
     kinds = ["play"] * 40 + ["end"]
     for at in resets:

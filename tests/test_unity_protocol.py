@@ -55,6 +55,20 @@ def test_other_communicators_are_refused_by_name(version):
         env.reset()
 
 
+@pytest.mark.parametrize("ended_before", [False, True])
+def test_a_decision_that_is_ended_before_its_answer_is_void(ended_before):
+    earlier = [record(1, reward=4.0, done=True)] * ended_before
+    void = record(1, reward=1.0, group_reward=8.0), record(2), record(1, reward=2.0, done=True), record(3)
+    with playing(first(record(1)), later(*earlier, *void)) as (env, player):
+        env.reset()
+        terminals, decisions = env.step({BRAIN: act([[0]])}).brains[BRAIN]
+        player.reply()
+        env.send({BRAIN: act([[0.25], [0.5]])})
+        assert player.reply().actions(BRAIN, 6)[1:] == [[0.25], [0.5]]
+    assert (terminals.ids.tolist(), decisions.ids.tolist()) == ([1], [2, 3])
+    assert (*terminals.rewards, *terminals.group_rewards) == ((4, 0) if ended_before else (3, 8))
+
+
 def test_hybrid_actions_go_to_the_deciding_records_in_their_order():
     records = record(9), record(4, done=True), record(2, mask=[True, False, False, False, True])
     with playing(first(*records, continuous=2, branches=[3, 2])) as (env, player):

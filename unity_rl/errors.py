@@ -24,6 +24,10 @@ class PlayerError(RunError):
     """A player that exited, hung or broke the protocol."""
 
 
+class FileHeldError(RunError):
+    """A file that another program holds open, which on Windows keeps it from being replaced."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that points from a mistyped name to the nearest known one, or lists them all."""
     by_lower_case = {option.lower(): option for option in known}

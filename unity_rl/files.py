@@ -1,11 +1,18 @@
 """Writes files so that a crash leaves the old one or the new one, and names them safely."""
 
 import contextlib
+import logging
 import os
 import re
+import time
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
+from unity_rl.errors import FileHeldError
+
+log = logging.getLogger(__name__)
+RETRY_SECONDS = (0.02, 0.1, 0.3, 0.6, 0)  # a virus scanner or an indexer lets go within moments
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
@@ -17,9 +24,30 @@ def write_atomically(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        move(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(PermissionError):
+            partial.unlink(missing_ok=True)
+
+
+def move(source: Path, target: Path) -> None:
+    for pause in RETRY_SECONDS:
+        with contextlib.suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    raise FileHeldError(
+        f"{target} cannot be written: another program holds it open, or it is read-only. Close it there."
+    )
+
+
+@contextlib.contextmanager
+def unless_held(remedy: str = "The next save tries again.") -> Iterator[None]:
+    """Around a write that a run can go on without."""
+    try:
+        yield
+    except FileHeldError as error:
+        log.warning(f"{error} {remedy}")
 
 
 def sync_folder(path: Path) -> None:

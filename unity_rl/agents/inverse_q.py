@@ -19,7 +19,7 @@ from unity_rl.agents.optimiser import Optimiser, Target
 from unity_rl.config.algorithms import InverseQSettings
 from unity_rl.errors import BadInputError
 from unity_rl.experience.batches import Transitions
-from unity_rl.experience.streams import Column, Streams, row_bytes
+from unity_rl.experience.streams import Column, row_bytes
 from unity_rl.experience.team import Role
 from unity_rl.networks.heads import SoftmaxHead
 from unity_rl.networks.mlp import MLP
@@ -71,10 +71,10 @@ class InverseQ(Learner[InverseQSettings]):
     def notes(self, role: Role) -> dict[str, tuple[int, ...]]:
         return {"permitted": (role.spec.actions.choices,)}
 
-    def make_streams(self, columns: Mapping[str, Column]) -> Streams:
+    def storage(self, columns: Mapping[str, Column]) -> tuple[int, int]:
         if (needed := self.context.demonstrated * row_bytes(columns)) > self.context.free_memory:
             raise BadInputError(f"The demonstrations need {needed / 1e9:,.1f} GB, more than is free. Use fewer files.")
-        return Streams(columns, self.context.demonstrated)
+        return self.context.demonstrated, 1
 
     def explore(self, role: int, turn: Turn) -> Actions:
         raise BadInputError("inverse-q learns from demonstrations and not by playing. Use train() with `demos`.")

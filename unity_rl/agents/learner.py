@@ -1,8 +1,8 @@
 """What every algorithm shares: a team's actors, its streams, and when to update."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -74,8 +74,8 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
         self.actors: list[Actor] = []
         with self.device:  # networks keep their own references to their weights, so these are made in place
             self.build()
-        columns = team_columns(team, {role.name: self.notes(role) for role in team.roles})
-        self.streams = self.make_streams(columns)
+        self._columns = team_columns(team, {role.name: self.notes(role) for role in team.roles})
+        self.streams = Streams(self._columns, *self.storage(self._columns))
         self.batcher = Batcher(team, self.streams, self.device, self.rewards)
         with self.device:
             self.aids = Aids(team, settings, self.actors, self.streams, self.rng)
@@ -85,7 +85,8 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
         """Make the networks and their optimisers."""
 
     @abstractmethod
-    def make_streams(self, columns: Mapping[str, Column]) -> Streams: ...
+    def storage(self, columns: Mapping[str, Column]) -> tuple[int, int]:
+        """The rows to make room for, and the buffers to divide them among."""
 
     @abstractmethod
     def explore(self, role: int, turn: Turn) -> Actions: ...
@@ -97,6 +98,16 @@ class Learner(nn.Module, ABC, Generic[SettingsT]):
     def notes(self, role: Role) -> dict[str, tuple[int, ...]]:
         """The shapes of what `explore` wants stored beside each action."""
         return {}
+
+    def refit(self, settings: SettingsT, lanes: int) -> Callable[[Array], Array]:
+        """Take the settings and the storage for that many lanes. Returns what gives each stored row's new serial."""
+        self.settings, self.context = settings, replace(self.context, lanes=lanes)
+        capacity, buffers = self.storage(self._columns)
+        if (capacity // buffers, buffers) == (self.streams.buffer_size, len(self.streams.written)):
+            return lambda serials: serials
+        renumbered = self.streams.resize(capacity, buffers)
+        self.batcher = Batcher(self.team, self.streams, self.device, self.rewards)
+        return renumbered
 
     def make_actors(self, layers: Sequence[int], heads: Sequence[Head]) -> None:
         for role, head in zip(self.team.roles, heads, strict=True):
@@ -200,7 +211,7 @@ class ReplayLearner(Learner[ReplaySettingsT]):
     @abstractmethod
     def update(self, batch: Transitions) -> Metrics: ...
 
-    def make_streams(self, columns: Mapping[str, Column]) -> Streams:
+    def storage(self, columns: Mapping[str, Column]) -> tuple[int, int]:
         settings, context, size = self.settings, self.context, self.team.size
         # A team's rows keep each slot in a column of its own already, so only lone agents need separate rings.
         buffers = context.lanes if settings.replay == "per_agent" and self.team.independent else 1
@@ -212,7 +223,7 @@ class ReplayLearner(Learner[ReplaySettingsT]):
         if settings.replay_size < (least := 4 * context.lanes * size):
             raise BadInputError(f"agent.replay_size is too small for this many agents. Raise it to {least} or more.")
         self.check_fits_memory(settings.replay_size // size, columns, "replay_size", settings.replay_size)
-        return Streams(columns, settings.replay_size // size, buffers)
+        return settings.replay_size // size, buffers
 
     @torch.inference_mode()
     def explore(self, role: int, turn: Turn) -> Actions:

@@ -14,7 +14,7 @@ from unity_rl.agents.optimiser import Optimiser, descend_together
 from unity_rl.config.algorithms import PPOSettings
 from unity_rl.devices import upload
 from unity_rl.experience.batches import Moment
-from unity_rl.experience.streams import GOES_ON, Column, Streams, cut_every
+from unity_rl.experience.streams import GOES_ON, Column, cut_every
 from unity_rl.experience.team import Role
 from unity_rl.networks.actor import as_actions
 from unity_rl.networks.critic import Critic
@@ -44,9 +44,15 @@ class PPO(Learner[PPOSettings]):
         self.critic_optimiser = Optimiser(
             [self.critic, *(part for actor in self.actors for part in actor.senses)], settings.critic_lr, settings
         )
-        assert settings.rollout_size and settings.batch_size
-        self._rollout_rows = max(settings.rollout_size // self.team.size, 1)
-        self._batch_rows = max(settings.batch_size // self.team.size, 1)
+
+    @property
+    def _rollout_rows(self) -> int:
+        return max((self.settings.rollout_size or 0) // self.team.size, 1)
+
+    @property
+    def _batch_rows(self) -> int:
+        least = self.settings.memory.sequence_length if self.settings.memory else 1
+        return max((self.settings.batch_size or 0) // self.team.size, least)
 
     @property
     def clip(self) -> float:
@@ -60,11 +66,11 @@ class PPO(Learner[PPOSettings]):
     def notes(self, role: Role) -> dict[str, tuple[int, ...]]:
         return {"unclipped": (role.spec.actions.continuous,), "log_probability": ()}
 
-    def make_streams(self, columns: Mapping[str, Column]) -> Streams:
+    def storage(self, columns: Mapping[str, Column]) -> tuple[int, int]:
         # Each episode adds a last row, and a slow agent's open row must outlive several rollouts of the others.
         rows = 4 * (self._rollout_rows + self.context.lanes)
         self.check_fits_memory(rows, columns, "rollout_size", self.settings.rollout_size or 0)
-        return Streams(columns, rows)
+        return rows, 1
 
     @torch.inference_mode()
     def explore(self, role: int, turn: Turn) -> Actions:

@@ -20,7 +20,6 @@ class RecurrentPPO(PPO):
         super().build()
         assert self.settings.memory
         self._size, self._sequence_length = self.settings.memory.size, self.settings.memory.sequence_length
-        self._batch_rows = max(self._batch_rows, self._sequence_length)  # a team's row holds several decisions
         self._recurrent = [actor for actor in self.actors if isinstance(actor, RecurrentActor)]
         # By seat. No checkpoint holds them, since every agent of a resumed run starts a new episode.
         self._states = np.zeros((0, self._size), np.float32)

@@ -9,13 +9,12 @@ class Episode(NamedTuple):
     brain: str
     agent: int
     total: float
-    group_total: float  # the part of the total that was group reward
     length: int
 
 
 class EpisodeTracker:
     def __init__(self) -> None:
-        self._running: dict[str, dict[int, list[float]]] = {}  # own reward, group reward, decisions
+        self._running: dict[str, dict[int, list[float]]] = {}  # return and decisions
 
     def update(self, step: Step) -> list[Episode]:
         """The episodes that this step ends."""
@@ -29,16 +28,15 @@ class EpisodeTracker:
                 rows = zip(records.ids.tolist(), records.rewards.tolist(), records.group_rewards.tolist(), strict=True)
                 for agent, reward, group_reward in rows:
                     if sums := running.get(agent):
-                        sums[0] += reward
-                        sums[1] += group_reward
-                        sums[2] += 1
+                        sums[0] += reward + group_reward
+                        sums[1] += 1
                         if done:
                             ended.append(self.so_far(brain, agent))
                             del running[agent]
                     elif not done:  # a first decision's reward follows no action
-                        running[agent] = [0.0, 0.0, 0]
+                        running[agent] = [0.0, 0]
         return ended
 
     def so_far(self, brain: str, agent: int) -> Episode:
-        own, group, length = self._running[brain][agent]
-        return Episode(brain, agent, own + group, group, int(length))
+        total, length = self._running[brain][agent]
+        return Episode(brain, agent, total, int(length))

@@ -5,7 +5,7 @@ ends with any episode in it, a group's or one member's own, or when a dead membe
 rest go on in a new stream.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from unity_rl.experience.team import Team
 from unity_rl.spec import Actions, Array, policy_inputs
 
 _VACANT, _ACTIVE, _DONE, _TRUNCATED = range(4)
-_NEVER = np.iinfo(np.int64).max
 
 
 class Recorder:
@@ -29,10 +28,7 @@ class Recorder:
             for role, prefix in self._prefixes.items()
         }
         self._open = np.zeros(0, np.int64)  # the serial of each lane's latest row, or -1
-        self._status, self._group, self._joined, self._ages = np.zeros((4, 0, team.size), np.int64)
-        # A group's reward so far: as each member has reported it, and as each slot has been paid it.
-        self._reported, self._paid = np.zeros((2, 0, team.size))
-        self._arrivals = 0
+        self._status, self._group, self._ages = np.zeros((3, 0, team.size), np.int64)
         self.longest_episode = 0  # in rows
 
     def record(self, moves: Moves, actions: Mapping[str, Actions], lane_count: int) -> None:
@@ -41,19 +37,18 @@ class Recorder:
         flags[:, :, ACTED] = False
         if moves.abandoned:
             self._clear(moves.abandoned)
-        reporting = np.zeros(self._status.shape, bool)
         for role, seated in moves.terminals.items():
-            self._hear(role, seated, reporting)
+            self._hear(role, seated)
             self._status[seated.lanes, seated.slots] = np.where(seated.records.truncated, _TRUNCATED, _DONE)
         arriving = {}
         for role, seated in moves.decisions.items():
             if seated.arrivals.any():
                 arriving[role] = _part(seated, seated.arrivals != PLAYING)
                 seated = _part(seated, seated.arrivals == PLAYING)
-            self._hear(role, seated, reporting)
+            self._hear(role, seated)
             flags[seated.lanes, seated.slots, ACTED] = True
-        if self._group.any():
-            self._pay_group_rewards(reporting)
+        if earned := moves.group_rewards:  # the dead are paid too
+            self._held["reward"] += [[earned.get(group, 0) for group in lane] for lane in self._group.tolist()]
         deciding = np.zeros(len(self._open), bool)
         for seated in moves.decisions.values():
             deciding[seated.lanes] = True
@@ -62,6 +57,8 @@ class Recorder:
         for role, seated in arriving.items():
             self._welcome(role, seated)
         for role, seated in moves.decisions.items():
+            if not self._team.independent:  # a member can join or leave a group in mid-episode
+                self._group[seated.lanes, seated.slots] = seated.records.groups
             chosen = actions[role]
             self._hold(role, seated, {"continuous": chosen.continuous, "discrete": chosen.discrete, **chosen.notes})
         if len(lanes := np.flatnonzero(deciding)):
@@ -71,6 +68,10 @@ class Recorder:
             self._ages[lanes] += flags[lanes, :, VALUED]
             self.longest_episode = max(self.longest_episode, int(self._ages.max()))
             self._write(lanes)
+
+    def renumber(self, new_serials: Callable[[Array], Array]) -> None:
+        """After the streams were resized."""
+        self._open = new_serials(self._open)
 
     def _write(self, lanes: Array) -> None:
         self._open[lanes] = self._streams.append(lanes, self._held, self._open[lanes])
@@ -83,7 +84,7 @@ class Recorder:
                 held = self._held[self._prefixes[role] + name]
                 held[seated.lanes, slots] = np.rint(value.clip(0, 1) * 255) if held.dtype == np.uint8 else value
 
-    def _hear(self, role: str, seated: Seated, reporting: Array) -> None:
+    def _hear(self, role: str, seated: Seated) -> None:
         """Take in the records of members that have acted before."""
         records, seats = seated.records, (seated.lanes, seated.slots)
         self._hold(role, seated, policy_inputs(self._specs[role], records))
@@ -91,21 +92,6 @@ class Recorder:
             own = seated.lanes, seated.slots - self._team.slots[role].start
             self._held[target][own] = self._held[source][own]
         self._held["reward"][seats] += records.rewards + records.group_rewards * (self._group[seats] == 0)
-        self._reported[seats] += records.group_rewards
-        reporting[seats] = True
-
-    def _pay_group_rewards(self, reporting: Array) -> None:
-        """Every member reports the same group reward, at its own pace. The longest-serving one speaks for them all."""
-        lanes = np.flatnonzero(reporting.any(1))
-        group, reporting = self._group[lanes], reporting[lanes]
-        seniority = np.where(reporting | (self._status[lanes] == _ACTIVE), self._joined[lanes], _NEVER)
-        witness = np.where(group[:, :, None] == group[:, None], seniority[:, None], _NEVER).argmin(2)
-        rows = np.arange(len(lanes))[:, None]
-        heard = reporting[rows, witness] & (group[rows, witness] == group) & (group != 0)
-        total = np.where(heard, self._reported[lanes][rows, witness], self._paid[lanes])
-        self._held["reward"][lanes] += total - self._paid[lanes]
-        self._paid[lanes] = total
-        self._reported[lanes] = np.where(heard & reporting, total, self._reported[lanes])
 
     def _end_streams(self, finished: list[int], deciding: Array, arriving: Mapping[str, Seated]) -> None:
         status, group, flags = self._status, self._group, self._held["flags"]
@@ -137,19 +123,14 @@ class Recorder:
 
     def _welcome(self, role: str, seated: Seated) -> None:
         """Seat agents at their first decision. Any reward that it carries follows no action of theirs."""
-        lanes, seats = seated.lanes, (seated.lanes, seated.slots)
+        seats = seated.lanes, seated.slots
         self._hold(role, seated, policy_inputs(self._specs[role], seated.records))
-        if not self._team.independent:
-            mates = self._group[lanes] == seated.records.groups[:, None]
-            self._paid[seats] = self._reported[seats] = self._paid[lanes, mates.argmax(1)] * mates.any(1)
-            self._group[seats] = seated.records.groups
-            self._joined[seats] = self._arrivals = self._arrivals + 1
         self._status[seats] = _ACTIVE
         self._held["flags"][*seats, ACTED] = True
 
     def _clear(self, lanes: list[int]) -> None:
         self._open[lanes], self._status[lanes], self._ages[lanes] = -1, _VACANT, 0
-        self._group[lanes] = self._paid[lanes] = self._reported[lanes] = self._held["reward"][lanes] = 0
+        self._group[lanes] = self._held["reward"][lanes] = 0
 
     def _grow(self, lane_count: int) -> None:
         if (extra := lane_count - len(self._open)) <= 0:
@@ -161,8 +142,7 @@ class Recorder:
         # A slot that was never played still passes through the networks, so its mask must allow something.
         self._held = {name: grown(array, name.endswith(".allowed")) for name, array in self._held.items()}
         self._open = grown(self._open, -1)
-        self._status, self._group, self._joined = map(grown, (self._status, self._group, self._joined))
-        self._reported, self._paid, self._ages = map(grown, (self._reported, self._paid, self._ages))
+        self._status, self._group, self._ages = map(grown, (self._status, self._group, self._ages))
 
 
 def _part(seated: Seated, rows: Array) -> Seated:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unity_rl.experience.group_rewards import GroupRewards
 from unity_rl.experience.team import Team
 from unity_rl.spec import Array, BrainStep, Records, Step, behavior_of
 
@@ -33,6 +34,7 @@ class Moves:
     terminals: dict[str, Seated]
     finished: list[int]  # lanes whose members have all ended
     decisions: dict[str, Seated]
+    group_rewards: dict[int, float]  # by group, since the step before; lone agents have only their own reports
 
 
 class Seating:
@@ -48,6 +50,7 @@ class Seating:
         self._lanes_of: dict[Hashable, list[int]] = {}
         self._empty_lanes: dict[int, None] = {}  # longest empty first
         self._clock = 0
+        self._group_rewards = GroupRewards()
 
     @property
     def lane_count(self) -> int:
@@ -65,13 +68,15 @@ class Seating:
         finished: list[int] = []
         terminals = {}
         for role, (records, _) in by_role.items():
-            # A terminal with no action before it says nothing about the policy.
-            if rows := [row for row, agent in enumerate(records.ids.tolist()) if (role, agent) in self._playing]:
-                known = records.take(np.array(rows))
-                seats = [self._leave((role, agent), finished) for agent in known.ids.tolist()]
-                terminals[role] = self._seated(known, seats, np.zeros(len(seats), np.int8))
+            # A terminal with no action before it, such as an id's second in a row, says nothing about the policy.
+            members = enumerate((role, agent) for agent in records.ids.tolist())
+            if seats := {row: self._leave(member, finished) for row, member in members if member in self._playing}:
+                known = records.take(np.array(list(seats)))
+                terminals[role] = self._seated(known, list(seats.values()), np.zeros(len(seats), np.int8))
         deciding = {role: records for role, (_, records) in by_role.items() if len(records)}
-        return Moves(abandoned, terminals, finished, self._place_decisions(deciding))
+        own = step.only(lambda brain: behavior_of(brain) in self.team.role_of)
+        earned = {} if self.team.independent else self._group_rewards.update(own).rewards
+        return Moves(abandoned, terminals, finished, self._place_decisions(deciding), earned)
 
     def rows_by_brain(self, step: Step) -> dict[str, tuple[str, slice]]:
         """For each deciding brain of this team: its role, and its rows among that role's decisions."""

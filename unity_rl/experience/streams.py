@@ -103,6 +103,22 @@ class Streams:
         self.next[self.row_of(previous[linked])] = rows[linked]
         return np.asarray(serials)
 
+    def resize(self, capacity: int, buffers: int) -> Callable[[Array], Array]:
+        """Keep the newest rows that fit. Returns what gives each old serial's new one, or -1 if its row is gone."""
+        resized = Streams({n: Column(c.shape[1:], c.dtype) for n, c in self.columns.items()}, capacity, buffers)
+        before, firsts = len(self.written), (self.written - min(self.buffer_size, resized.buffer_size)).clip(0)
+
+        def renumbered(serials: Array) -> Array:
+            position, buffer = np.divmod(serials, before)
+            return np.where(position >= firsts[buffer], (position - firsts[buffer]) * buffers + buffer, -1)
+
+        rows = self.extract(self.serials_since(firsts))
+        resized.written[:before], resized.consumed = self.written - firsts, max(self.consumed - int(firsts[0]), 0)
+        resized.restore(rows | {name: renumbered(rows[name]) for name in ("serial", "previous")})
+        resized.relink()
+        vars(self).update(vars(resized))
+        return renumbered
+
     def of_role(self, role: int) -> dict[str, Array]:
         return {name.partition(".")[2]: column for name, column in self.columns.items() if name.startswith(f"{role}.")}
 

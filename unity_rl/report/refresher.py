@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from unity_rl.files import write_atomically
+from unity_rl.files import unless_held, write_atomically
 from unity_rl.report.plots import render_runs
 
 REFRESH_SECONDS = 15.0
@@ -30,7 +30,7 @@ class PlotRefresher:
         elif self._drawer and self._drawer.poll() is not None:
             if self._drawer.returncode == 0:  # otherwise the old plot stays, and `draw` reports what is wrong
                 self._picture.seek(0)
-                write_atomically(self._out, self._picture.read())
+                self._write(self._picture.read())
             self._drawer, self._due = None, now + max(REFRESH_SECONDS, 10 * (now - self._began))
 
     def _start(self) -> None:
@@ -48,7 +48,11 @@ class PlotRefresher:
     def draw(self) -> None:
         """Draw here and now."""
         self._cancel()
-        write_atomically(self._out, render_runs({self._title: self._metrics_file}))
+        self._write(render_runs({self._title: self._metrics_file}))
+
+    def _write(self, picture: bytes) -> None:
+        with unless_held("The next drawing, or `unity-rl plot`, brings it up to date."):
+            write_atomically(self._out, picture)
 
     def _cancel(self) -> None:
         if self._drawer:

@@ -28,7 +28,7 @@ from unity_rl.training.squad import Squad, require_stochastic
 from unity_rl.training.transfer import start_from_other_runs
 
 log = logging.getLogger(__name__)
-SURVEY_STEPS = 100
+SURVEY_STEPS, SURVEY_STEPS_FOR_TEAMS = 10, 100
 
 
 class Agent:
@@ -185,11 +185,20 @@ class Agent:
 
 
 def meet(env: Env, config: Config, first: Step, resumption: Resumption | None = None) -> tuple[Agent, Step]:
-    """An agent for a scene that has just been reset, and the step to begin at. Teams take some random play to find."""
-    trained = [spec for spec in env.brains.values() if not routing.frozen_model(config, spec.behavior)]
-    if resumption or not planning.wants_teams(config, trained, planning.census([first])):
+    """An agent for a scene that has just been reset, and the step to begin at.
+
+    One message need not show every agent, so it first plays at random for a while: longer if there are teams to find.
+    """
+    if resumption:
         return Agent(env.brains, config, [first], resumption), first
-    seen = planning.survey(env, first, SURVEY_STEPS, config.run.seed)
+
+    def is_enough(seen: Sequence[Step]) -> bool:
+        if len(seen) != SURVEY_STEPS:
+            return False
+        trained = [spec for spec in env.brains.values() if not routing.frozen_model(config, spec.behavior)]
+        return not planning.wants_teams(config, trained, planning.census(seen))
+
+    seen = planning.survey(env, first, SURVEY_STEPS_FOR_TEAMS, config.run.seed, is_enough)
     return Agent(env.brains, config, seen), env.reset()
 
 

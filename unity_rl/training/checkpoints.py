@@ -1,5 +1,6 @@
 """Checkpoints: safetensors and JSON, checksummed, and put in place by one rename. docs/runs.md has the format."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -21,7 +22,7 @@ from unity_rl.config.algorithms import ALGORITHMS, AgentSettings
 from unity_rl.errors import BadInputError
 from unity_rl.experience.streams import Streams
 from unity_rl.experience.team import Team
-from unity_rl.files import sync_folder, write_atomically
+from unity_rl.files import move, sync_folder, write_atomically
 from unity_rl.spec import Array, Records
 from unity_rl.training.evaluation import Score
 from unity_rl.training.folder import RunFolder, read_versioned, write_versioned
@@ -82,6 +83,7 @@ class Checkpoint:
                 "as saved",
                 ALGORITHMS[own["algo"]](**own["settings"]),
                 own["lanes"],
+                tuple(own.get("automatic", ())),
             )
             for own in self.state["squads"]
         ]
@@ -115,7 +117,9 @@ class Checkpoint:
 
     def _squad(self, index: int, settings: AgentSettings, context: Context) -> Squad:
         own, arrays = self.state["squads"][index], self._arrays[index]
-        squad = Squad(dataclasses.replace(self.plans[index], settings=settings), context)
+        plan = self.plans[index]
+        automatic = tuple(key for key in plan.automatic if getattr(settings, key) == getattr(plan.settings, key))
+        squad = Squad(dataclasses.replace(plan, settings=settings, automatic=automatic), context)
         squad.learner.load_state_dict(_tensors(arrays, "learner."))
         squad.learner.load_counters(own["counters"])
         if best := own["best"]:
@@ -155,7 +159,8 @@ class Saver:
         self, squads: Sequence[Squad], progress: Mapping[str, Any], opponents: Mapping[str, bytes] | None = None
     ) -> None:
         root, earlier = self._folder.checkpoints, numbered(self._folder)
-        path, partial = root / f"{int(earlier[0].name) + 1 if earlier else 1:08d}", root / ".partial"
+        path = root / f"{int(earlier[0].name) + 1 if earlier else 1:08d}"
+        partial = root / f".partial-{uuid.uuid4().hex[:8]}"  # an earlier one may be held open
         kept = [self._previous] if self._previous else []
         try:
             described = [self._save_squad(partial, index, squad) for index, squad in enumerate(squads)]
@@ -165,7 +170,7 @@ class Saver:
             write_versioned(partial / STATE, state | {"checksum": _checksum(state)})
             sync_folder(root / REPLAY)
             sync_folder(partial)
-            partial.rename(path)
+            move(partial, path)
             sync_folder(root)
             self._previous = path, state
             kept.append(self._previous)
@@ -174,14 +179,15 @@ class Saver:
         self._remove_all_but(kept, earlier)
 
     def _remove_all_but(self, kept: Sequence[tuple[Path, Json]], checkpoints: Sequence[Path]) -> None:
-        for path in set(checkpoints) - {path for path, _ in kept}:
+        for path in {*checkpoints, *self._folder.checkpoints.glob(".partial*")} - {path for path, _ in kept}:
             shutil.rmtree(path, ignore_errors=True)
         states = [state for _, state in kept]
         needed = {segment["file"] for state in states for own in state["squads"] for segment in own["segments"]}
         needed |= {name for state in states for name in state.get(OPPONENTS, {})}
         for file in [file for part in (REPLAY, OPPONENTS) for file in (self._folder.checkpoints / part).glob("*")]:
             if file.name not in needed:
-                file.unlink()
+                with contextlib.suppress(PermissionError):  # held open by another program, so left for the next save
+                    file.unlink()
 
     def _save_opponents(self, models: Mapping[str, bytes]) -> dict[str, int]:
         """A model's name holds its checksum, so one that the previous checkpoint has is there already."""
@@ -202,12 +208,16 @@ class Saver:
         for position, role in enumerate(squad.team.roles):
             arrays[f"seen.{position}.allowed"] = squad.seen[role.name].allowed
             arrays |= {f"seen.{position}.obs_{i}": seen for i, seen in enumerate(squad.seen[role.name].observations)}
+        layout = [learner.streams.buffer_size, len(learner.streams.written)]
         before = self._previous[1]["squads"][index : index + 1] if self._previous else []
+        before = [own for own in before if own.get("layout", layout) == layout]  # resizing renumbers the rows
         return {
             "team": dataclasses.asdict(squad.team),
             "algo": squad.plan.algo,
             "settings": learner.settings.model_dump(mode="json"),
             "lanes": squad.plan.lanes,
+            "automatic": squad.plan.automatic,
+            "layout": layout,
             "counters": learner.counters(),
             "best": best
             and {

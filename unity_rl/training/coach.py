@@ -9,6 +9,7 @@ from unity_rl.adapters.base import Env
 from unity_rl.agents.learner import Metrics
 from unity_rl.config.settings import Config
 from unity_rl.experience.episodes import EpisodeTracker
+from unity_rl.experience.group_rewards import GroupRewards
 from unity_rl.files import safe_name
 from unity_rl.report.board import Board
 from unity_rl.spec import Step, behavior_of
@@ -17,6 +18,7 @@ from unity_rl.training.curriculum import ELO, RETURN, Curriculum, parameters_at
 from unity_rl.training.evaluation import Evaluation, Player
 from unity_rl.training.matches import Match
 from unity_rl.training.referee import Outcomes
+from unity_rl.training.reporter import GROUP_RETURN
 
 log = logging.getLogger(__name__)
 LOPSIDED = 1.25  # two opposed teams cannot both win, or both lose, more often than this together
@@ -26,11 +28,11 @@ class Coach:
     def __init__(self, env: Env | None, agent: Agent, curriculum: Curriculum, board: Board) -> None:
         self._env, self._agent, self._league, self._board = env, agent, agent.league, board
         self.curriculum = curriculum
-        self._tracker = EpisodeTracker()
+        self._tracker, self._group_rewards = EpisodeTracker(), GroupRewards()
         self._turn = self._league.turn
         self._wants_reset = self._warned_of_results = False
         self._rates: dict[str, dict[str, Outcomes]] = {}  # by behaviour and opponent
-        self._league.describe()
+        self._league.describe(0)
         curriculum.announce(curriculum.lessons())
         curriculum.doubt_behaviors(agent.trained)
 
@@ -42,6 +44,8 @@ class Coach:
 
     def follow(self, step: Step, losses: dict[str, Metrics]) -> dict[str, Metrics]:
         """Take in the learners' part of a step. Returns the losses, joined by the ratings and lessons."""
+        if self._league.members:
+            self._league.describe(self._agent.progress())
         if not (self._league.members or self._agent.config.curriculum):
             return losses
         metrics = {behavior: dict(losses.get(behavior, {})) for behavior in self._agent.trained}
@@ -68,10 +72,12 @@ class Coach:
                 curriculum.count_episode(behavior)
                 values = {
                     RETURN: episode.total,
-                    "Environment/Group Cumulative Reward": episode.group_total,
                     "Environment/Episode Length": episode.length,
                 }
                 curriculum.hear(behavior, values, averaged=True)
+        for brains, total in self._group_rewards.update(step).ended:
+            for behavior in metrics.keys() & map(behavior_of, brains):
+                curriculum.hear(behavior, {GROUP_RETURN: total}, averaged=True)
         for stat in step.stats:
             curriculum.hear(None, {stat.name: stat.value}, averaged=stat.aggregation != "latest")
         for behavior, own in metrics.items():

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import logging
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,8 +16,9 @@ from unity_rl.config.loading import PathLike, load_config, user_path
 from unity_rl.config.settings import Config
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.experience.team import Team
-from unity_rl.files import safe_name, write_atomically
+from unity_rl.files import safe_name, unless_held, write_atomically
 
+log = logging.getLogger(__name__)
 FORMAT = 1
 MANIFEST, STATUS, LOCK = "run.json", "status.json", ".lock"
 
@@ -25,15 +27,15 @@ def model_paths(folder: Path, behavior: str, count: int) -> list[Path]:
     return [folder / f"{safe_name(behavior)}{f'-{slot}' * (count > 1)}.onnx" for slot in range(count)]
 
 
-def write_models(folder: Path, models: Mapping[str, Sequence[bytes]]) -> list[Path]:
-    files = {
-        p: data
-        for name, own in models.items()
-        for p, data in zip(model_paths(folder, name, len(own)), own, strict=True)
-    }
-    for path, data in files.items():
-        write_atomically(path, data)
-    return list(files)
+def write_models(folder: Path, models: Mapping[str, Sequence[bytes]], remedy: str | None = None) -> list[Path]:
+    """Returns the files that are now up to date. With a `remedy`, one that is held open gets only a warning."""
+    written = []
+    for name, own in models.items():
+        for path, data in zip(model_paths(folder, name, len(own)), own, strict=True):
+            with unless_held(remedy) if remedy else contextlib.nullcontext():
+                write_atomically(path, data)
+                written.append(path)
+    return written
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -104,7 +106,10 @@ class RunFolder:
         shutil.rmtree(self.checkpoints, ignore_errors=True)
         for entry in self.path.iterdir():
             if entry.name not in (LOCK, MANIFEST, self.logs.name):  # the new players already write to the logs
-                shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+                try:
+                    shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+                except PermissionError:
+                    log.warning(f"{entry} is left from the earlier run: another program holds it open.")
 
 
 def _refuse_mlagents_results(path: Path) -> None:

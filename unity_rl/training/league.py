@@ -40,6 +40,7 @@ class League:
         if self._state:
             self._rng.bit_generator.state = self._state["rng"]
         self._referee = Referee()
+        self._described = 0  # brains
         self._resting: set[str] = set()  # the brains that opponents play
         self._stand_ins: dict[str, Policy] = {}  # by behaviour
         self._benched: list[int] = []  # agents whose side has just stopped learning, in the middle of their episodes
@@ -58,8 +59,11 @@ class League:
         if self.sides:
             self._give_turn(self.turn if self.turn in self.sides.values() else min(self.sides.values()))
 
-    def describe(self) -> None:
-        """Say at the start of a run who plays whom."""
+    def describe(self, progress: float) -> None:
+        """Say who plays whom, whenever that has changed. A lone team's opponent gets some time to appear."""
+        if self._described == len(self.sides) or (len(set(self.sides.values())) == 1 and progress < 0.1):
+            return
+        self._described = len(self.sides)
         lineups = [" + ".join(self._brains_on(side)) for side in sorted(set(self.sides.values()))]
         if len(lineups) == 1:
             log.warning(

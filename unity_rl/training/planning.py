@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from unity_rl.experience.team import Role, Team
 from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Step, behavior_of, local_id, player_of, side_of
 
 log = logging.getLogger(__name__)
+HEADCOUNT_KEYS = ("update_every", "replay_size", "rollout_size", "batch_size")
 Members = Mapping[tuple[str, int], int]  # the group of each playing agent, by brain and id
 
 
@@ -26,19 +27,30 @@ class Plan:
     reason: str
     settings: AgentSettings
     lanes: int  # teams in play at once
+    automatic: tuple[str, ...] = ()  # the settings that were left to us, and follow the number of agents
+    sides: int = 1  # under self-play, each has that many lanes
+
+    def for_lanes(self, lanes: int, steps: int) -> "Plan":
+        """As it would have been made with that many from the start."""
+        given = self.settings.model_copy(update=dict.fromkeys(self.automatic))
+        return replace(self, lanes=lanes, settings=given.scaled(steps, lanes * self.team.size))
 
     def __str__(self) -> str:
         behaviors = " + ".join(self.team.role_of)
         members = ", ".join(f"{role.size} {role.name}" for role in self.team.roles)
         found = f"{self.lanes} independent agent(s)" if self.team.independent else f"{self.lanes} team(s) of {members}"
-        return f"{behaviors}: {self.algo}, {self.reason}; {found}."
+        return (
+            f"{behaviors}: {self.algo}, {self.reason}; {found}{f' on each of {self.sides} teams' * (self.sides > 1)}."
+        )
 
 
-def survey(env: Env, first: Step, exchanges: int, seed: int) -> list[Step]:
+def survey(
+    env: Env, first: Step, exchanges: int, seed: int, is_enough: Callable[[Sequence[Step]], bool] = lambda _: False
+) -> list[Step]:
     """Play on at random, to meet late brains and whole teams. Only each brain's first observations are kept."""
     rng, step = np.random.default_rng(seed), first
     steps, met = [first], {brain for brain, part in first.brains.items() if len(part.decisions)}
-    for _ in range(exchanges):
+    while len(steps) <= exchanges and not is_enough(steps):
         deciding = {brain: part.decisions for brain, part in step.brains.items() if len(part.decisions)}
         step = env.step({b: Actions.random(env.brains[b].actions, own.allowed, rng) for b, own in deciding.items()})
         bare = {
@@ -113,8 +125,10 @@ def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members])
             team = Team(roles, False, rule.arena_of, rule.joined_groups)
         lanes = max(headcounts[name] for name in names)
         length = routing.learning_length(config, team.role_of)
-        settings = _common_settings(config, list(team.role_of), algo).scaled(length, lanes * team.size)
-        plans.append(Plan(team, algo, reason, settings, lanes))
+        given = _common_settings(config, list(team.role_of), algo)
+        automatic = tuple(key for key in HEADCOUNT_KEYS if getattr(given, key, 0) is None)
+        sides = {side_of(b) for now in history for b, _ in now if behavior_of(b) in rivals & team.role_of.keys()}
+        plans.append(Plan(team, algo, reason, given.scaled(length, lanes * team.size), lanes, automatic, len(sides)))
     return plans
 
 

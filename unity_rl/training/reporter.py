@@ -10,6 +10,7 @@ from typing import Any
 from unity_rl.agents.learner import Metrics
 from unity_rl.config.settings import RunSettings
 from unity_rl.experience.episodes import EpisodeTracker
+from unity_rl.experience.group_rewards import GroupRewards
 from unity_rl.files import safe_name
 from unity_rl.report.board import Board
 from unity_rl.report.live import LiveWindow
@@ -20,7 +21,7 @@ from unity_rl.spec import Stat, Step, behavior_of
 from unity_rl.training.evaluation import Evaluation
 from unity_rl.training.folder import RunFolder
 
-RETURN = "Environment/Cumulative Reward"
+RETURN, GROUP_RETURN = "Environment/Cumulative Reward", "Environment/Group Cumulative Reward"
 
 
 class Reporter(contextlib.ExitStack):
@@ -32,7 +33,7 @@ class Reporter(contextlib.ExitStack):
         steps, saved = (checkpoint["steps"], checkpoint["reporter"]) if checkpoint else (0, {})
         self.episodes: int = saved.get("episodes", 0)
         self.recent: dict[str, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=100))  # return and length
-        self._tracker = EpisodeTracker()
+        self._tracker, self._group_rewards = EpisodeTracker(), GroupRewards()
         for brain, episodes in saved.get("recent", {}).items():
             self.recent[brain].extend(map(tuple, episodes))
         self._started: float = time.monotonic() - saved.get("seconds", 0)
@@ -67,8 +68,10 @@ class Reporter(contextlib.ExitStack):
             self.recent[episode.brain].append((episode.total, episode.length))
             pending = self._pending[behavior_of(episode.brain)]
             pending[RETURN].append(episode.total)
-            pending["Environment/Group Cumulative Reward"].append(episode.group_total)
             pending["Environment/Episode Length"].append(episode.length)
+        for brains, total in self._group_rewards.update(step).ended:
+            for behavior in set(map(behavior_of, brains)):
+                self._pending[behavior][GROUP_RETURN].append(total)
         self.episodes += len(ended)
         for brain in {episode.brain for episode in ended}:
             self._means[brain] = fmean(total for total, _ in self.recent[brain])
@@ -106,7 +109,7 @@ class Reporter(contextlib.ExitStack):
                 if how == "histogram":
                     self.board.histogram(name, steps, f"{tag}_hist", values)
             self.board.scalars(name, steps, scalars)
-            if pending:
+            if RETURN in pending:
                 self.board.histogram(name, steps, f"{RETURN}_hist", pending[RETURN])
         self._stats = self._stats if not self._losses else []
 

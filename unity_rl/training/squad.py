@@ -58,6 +58,9 @@ class Squad:
 
     def observe(self, step: Step, actions: Mapping[str, Actions]) -> None:
         moves = self._moves(step)
+        if self.seating.lane_count > self.plan.lanes:
+            self.plan = self.plan.for_lanes(self.seating.lane_count, self.learner.context.steps)
+            self._recorder.renumber(self.learner.refit(self.plan.settings, self.plan.lanes))
         by_role: dict[str, list[Actions]] = {}
         for brain, (role, _) in self.seating.rows_by_brain(step).items():
             if self.learner.notes(self.team.roles[self._indices[role]]).keys() != actions[brain].notes.keys():

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -136,7 +136,7 @@ def train(
                 reason = trainer.run(step)
                 state = {"steps": agent.steps, "reporter": {"seconds": reporter.seconds}}
             _sign_off(agent, trainer.coach.config, players, folder, interrupts)
-    return _describe_run(folder, agent.squads, state, reason)
+    return replace(_describe_run(folder, agent.squads, state, reason), models=trainer.models)
 
 
 @contextlib.contextmanager

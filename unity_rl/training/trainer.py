@@ -5,11 +5,12 @@ import logging
 import math
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from statistics import fmean
 
 from unity_rl.adapters.base import Env
 from unity_rl.errors import RunError, UnityRLError
-from unity_rl.files import safe_name
+from unity_rl.files import safe_name, unless_held
 from unity_rl.spec import Step, behavior_of
 from unity_rl.training.agent import Agent
 from unity_rl.training.checkpoints import Checkpoint, Saver
@@ -20,6 +21,7 @@ from unity_rl.training.evaluation import Evaluation, Player, run_evaluation
 from unity_rl.training.filming import film_run
 from unity_rl.training.folder import RunFolder, write_models
 from unity_rl.training.interrupts import Interrupts
+from unity_rl.training.planning import Plan
 from unity_rl.training.reporter import Reporter
 from unity_rl.training.time_split import TimeSplit
 
@@ -49,7 +51,9 @@ class Trainer:
         self._evaluation_cap = self.config.eval.max_steps or max(self._length // 5, 50_000)
         evaluation: list[int] = session.resumed.state["evaluation"] if session.resumed else [0, 0]
         self._evaluated_at, self._evaluation_steps = evaluation
-        self._next_consideration = self._described_squads = 0
+        self._next_consideration = self._saved_squads = 0
+        self._described: list[Plan] = []
+        self.models: list[Path] = []  # the best policies, but for any that could not be brought up to date
         self._next_checkpoint = 0.0
         self.time_split: TimeSplit | None = None  # learning from demonstrations has none
 
@@ -170,23 +174,28 @@ class Trainer:
         return target is not None and self.coach.curriculum.at_last_lessons and min(means, default=-math.inf) >= target
 
     def _save_if_due(self) -> None:
-        if time.monotonic() >= self._next_checkpoint or len(self.agent.squads) > self._described_squads:
+        if time.monotonic() >= self._next_checkpoint or len(self.agent.squads) > self._saved_squads:
             self.save()
 
     def save(self) -> None:
         self.coach.keep_latest_as_best()
         latest, best = self.agent.export(), self.agent.export(best=True)
-        if len(self.agent.squads) > self._described_squads:
-            self._describe({behavior: len(models) for behavior, models in latest.items()})
+        if self._described != [squad.plan for squad in self.agent.squads]:
+            with unless_held():
+                self._describe({behavior: len(models) for behavior, models in latest.items()})
+        self._saved_squads = len(self.agent.squads)
         progress = {
             "steps": self.agent.steps,
             "evaluation": [self._evaluated_at, self._evaluation_steps],
             "reporter": self.reporter.state(self.agent.steps),
         }
-        self._saver.save(self.agent.squads, progress | self.coach.state(), self.agent.league.files())
-        self.folder.write_status(self.coach.status())
-        write_models(self.folder.final, latest)
-        write_models(self.folder.path, best)
+        with unless_held():
+            self._saver.save(self.agent.squads, progress | self.coach.state(), self.agent.league.files())
+        with unless_held():
+            self.folder.write_status(self.coach.status())
+        remedy = "It is out of date until the next save, or `unity-rl export`."
+        write_models(self.folder.final, latest, remedy)
+        self.models = write_models(self.folder.path, best, remedy)
         self._next_checkpoint = time.monotonic() + self.config.run.checkpoint_seconds
 
     def _describe(self, model_counts: Mapping[str, int]) -> None:
@@ -203,7 +212,7 @@ class Trainer:
         for behavior, own in settings.items():
             text = "\n".join(f"\t{key}: {value}" for key, value in own.items())
             self.reporter.board.text(safe_name(behavior), "Hyperparameters", text)
-        self._described_squads = len(squads)
+        self._described = [squad.plan for squad in squads]
 
     def _save_what_is_sound(self) -> None:
         try:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
+import numpy as np
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.exception import UnityException
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
@@ -13,7 +14,7 @@ from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 from unity_rl.adapters.unity.codec import Codec, single_kind_actions
 from unity_rl.adapters.unity.observations import describe_sensor
-from unity_rl.adapters.unity.records import decode_records, encode_actions
+from unity_rl.adapters.unity.records import decode_records, encode_actions, without_void_records
 from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
 from unity_rl.errors import BadInputError, PlayerError
 from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Parameters, Records, Sampler, Stat, Step
@@ -79,6 +80,7 @@ class ModernCodec(Codec):
         self._package = version_numbers(greeting.package_version)
         self._declared = {parameters.brain_name: parameters for parameters in greeting.brain_parameters}
         self._empty: dict[str, Records] = {}
+        self._answered: dict[str, list[bool]] = {}  # for brains with void decisions: which of all were passed on
         self._seed = 0
         self._open_channels(side_channels)
 
@@ -134,6 +136,8 @@ class ModernCodec(Codec):
         step.command = command
         step.side_channel = b"".join(writer.generate_side_channel_messages() for writer in self._writers)
         for brain, rows in actions.items():
+            if answered := self._answered.get(brain):  # Unity matches actions by position, and drops those of the void
+                rows = rows.take((np.cumsum(answered) - 1).clip(0))
             step.agent_actions[brain].MergeFromString(encode_actions(rows))
         return bytes(message.SerializeToString())
 
@@ -144,7 +148,7 @@ class ModernCodec(Codec):
         output = parsed.unity_output
         for parameters in output.rl_initialization_output.brain_parameters:
             self._declared[parameters.brain_name] = parameters
-        brains = {}
+        brains, self._answered = {}, {}
         for name in sorted(output.rl_output.agentInfos):  # a protobuf map's order changes from process to process
             listed = output.rl_output.agentInfos[name]
             if records := listed.value[:]:
@@ -155,6 +159,10 @@ class ModernCodec(Codec):
 
     def _split(self, listed: Any, records: list[Any], spec: BrainSpec, filming: bool) -> BrainStep:
         ended = [record for record in records if record.done]
+        if ended and len(kept := without_void_records(records)) < len(records):
+            self._answered[spec.name] = [row in kept for row, record in enumerate(records) if not record.done]
+            records, listed = list(kept.values()), None
+            ended = [record for record in records if record.done]
         parts = ended, [record for record in records if not record.done] if ended else records
         holder = None if all(parts) else listed
         nobody = self._empty[spec.name]

@@ -89,6 +89,29 @@ def _floats(listed: bytes, sensors: list[SensorSpec], by_agent: Sequence[Any], p
     return [values[:, end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
+def without_void_records(records: Sequence[Any]) -> dict[int, Any]:
+    """By position. An agent can be ended after it has asked for a decision, as from another's CollectObservations.
+
+    Unity then never acts on that decision, so its rewards pass to the terminal. If the agent had ended just before,
+    that was an episode without an action, and both records are left out.
+    """
+    kept: dict[int, Any] = {}
+    asked: dict[int, int] = {}
+    ended: set[int] = set()
+    for row, record in enumerate(records):
+        if not record.done:
+            asked[record.id] = row
+        elif record.id in asked:
+            void = kept.pop(asked.pop(record.id))
+            record.reward += void.reward
+            record.group_reward += void.group_reward
+        if not (record.done and record.id in ended):
+            kept[row] = record
+        if record.done:
+            ended.add(record.id)
+    return kept
+
+
 def encode_actions(actions: Actions) -> bytes:
     """A list message with one action for each row. Players without hybrid actions read the first field."""
     continuous, discrete = np.asarray(actions.continuous), np.asarray(actions.discrete)
