@@ -98,7 +98,7 @@ def read_demo(name):
 
 def decoded(behavior, records):
     spec = describe_brain(behavior, records[0], (), EnvSettings())
-    return spec, decode_records(records, spec, EnvSettings())
+    return spec, decode_records(records, spec)
 
 
 @pytest.mark.parametrize(

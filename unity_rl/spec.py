@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Runtime = Literal["sentis", "barracuda", "legacy"]
+ImageOrder = Literal["hwc", "chw"]
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,12 @@ class SensorSpec:
     def kind(self) -> str:
         return ("vector", "buffer", "image")[len(self.shape) - 1]
 
+    @property
+    def is_grid(self) -> bool:
+        """Only the name tells a grid sensor from a camera. Unity appends -OneHot to whatever name the user gives."""
+        name = self.name.lower()
+        return name.endswith("-onehot") or ("grid" in name and "camera" not in name and "texture" not in name)
+
     def __str__(self) -> str:
         return f"{self.name} ({self.kind} {'x'.join(map(str, self.shape))}{', recording only' * self.record_only})"
 
@@ -115,6 +122,7 @@ class BrainSpec:
     sensors: tuple[SensorSpec, ...]
     actions: ActionSpec
     runtime: Runtime = "sentis"
+    float_image_order: ImageOrder = field(default="hwc", compare=False)  # on the wire and in .demo files
 
     @property
     def behavior(self) -> str:

@@ -154,7 +154,7 @@ class Guard(Env):
         for index, sensor in enumerate(spec.sensors):
             key = (spec.name, index)
             hidden = sensor.record_only and not self.filming
-            rendered = sensor.pixels and "GridSensor" not in sensor.name  # a grid is empty while nothing is near
+            rendered = sensor.pixels and not sensor.is_grid  # a grid is empty while nothing is near
             if not rendered or hidden or not len(records) or self._camera_trials.get(key, ()) is None:
                 continue
             whole = records.observations[index]

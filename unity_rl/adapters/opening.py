@@ -75,6 +75,8 @@ def speaks_unity(settings: EnvSettings) -> bool:
 
 
 def _refuse(settings: EnvSettings, kind: str, *keys: str) -> None:
+    if settings.float_image_order == "hwc":  # older runs store it as their default, whatever their scene
+        keys = tuple(key for key in keys if key != "float_image_order")
     if unusable := settings.changed(*keys):
         raise BadInputError(f"env.{unusable[0]} does not apply to {kind}. Remove it.")
 

@@ -45,8 +45,8 @@ class EnvSettings(Section):
     record_only: tuple[str, ...] = setting(
         (), "Cameras that policies ignore, by name or pattern, besides those with RecordingCamera in their name."
     )
-    float_image_order: Literal["hwc", "chw"] = setting(
-        "hwc", "The order of an uncompressed image's floats. Unity's own sensors write hwc in every version."
+    float_image_order: Literal["auto", "hwc", "chw"] = setting(
+        "auto", "The order of an uncompressed image's floats. auto is hwc up to ML-Agents 4.0.0, and chw after it."
     )
     bad_numbers: Literal["stop", "drop"] = setting(
         "stop", "On a NaN or infinity from the scene: stop the run, or drop that agent's episode."

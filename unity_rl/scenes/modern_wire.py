@@ -16,7 +16,7 @@ from PIL import Image
 from unity_rl.scenes.options import PlayerOptions
 from unity_rl.scenes.scene import Scene
 from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, Records, Sampler, SensorSpec, Stat, Step
-from unity_rl.wire import MODERN_METHOD, OK, QUIT, version_numbers
+from unity_rl.wire import LAST_HWC_PACKAGE, MODERN_METHOD, OK, QUIT, version_numbers
 
 ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
@@ -67,7 +67,8 @@ def _observation_header(sensor: SensorSpec, compressed: bool, channels_first: bo
 
 def add_records(target: Any, spec: BrainSpec, records: Records, done: bool, options: PlayerOptions) -> None:
     """Append the records to a repeated AgentInfoProto field."""
-    minor, channels_first = version_numbers(options.communicator)[1], version_numbers(options.package_version) >= (3,)
+    minor, package = version_numbers(options.communicator)[1], version_numbers(options.package_version)
+    channels_first, hwc_floats = package >= (3,), package <= LAST_HWC_PACKAGE and spec.float_image_order == "hwc"
     columns = (records.ids, records.rewards, records.truncated, records.groups, records.group_rewards)
     infos = []
     for agent, reward, truncated, group, group_reward in zip(*(column.tolist() for column in columns), strict=True):
@@ -82,8 +83,8 @@ def add_records(target: Any, spec: BrainSpec, records: Records, done: bool, opti
         header = _observation_header(sensor, compressed, channels_first, minor)
         if sensor.pixels and options.no_graphics:
             values = np.full_like(values, 205 / 255)  # the flat grey of a player that does not render
-        if sensor.kind == "image" and not compressed:
-            values = values.transpose(0, 2, 3, 1)  # in every package, whatever the declared shape
+        if sensor.kind == "image" and not compressed and hwc_floats:
+            values = values.transpose(0, 2, 3, 1)  # whatever the declared shape
         for info, row in zip(infos, values, strict=True):
             observation = info.observations.add()
             observation.MergeFromString(header if compressed else header + row.tobytes())

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, Final
 
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
@@ -12,13 +13,14 @@ from mlagents_envs.side_channel.side_channel_manager import SideChannelManager
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 from unity_rl.adapters.unity.codec import Codec, single_kind_actions
-from unity_rl.adapters.unity.observations import describe_sensor
+from unity_rl.adapters.unity.observations import describe_sensor, float_order, order_dependent
 from unity_rl.adapters.unity.records import decode_records, encode_actions
 from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
 from unity_rl.errors import BadInputError, PlayerError
 from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Parameters, Records, Sampler, Stat, Step
 from unity_rl.wire import OK, RESET, STEP, version_numbers
 
+log = logging.getLogger(__name__)
 COMMUNICATOR = "1.5.0"
 # Unity's package 1.0.8 refuses a Python package above 0.25.999; later packages only log the number.
 PYTHON_PACKAGE = "0.25.0"
@@ -59,7 +61,18 @@ def describe_brain(parameters: Any, record: Any, package: tuple[int, ...], setti
         raise PlayerError(f"{parameters.brain_name} declares {actions}. Correct its actions in Behavior Parameters.")
     sentis = package >= (3,)
     sensors = tuple(describe_sensor(o, index, sentis, settings) for index, o in enumerate(record.observations))
-    return BrainSpec(parameters.brain_name, sensors, actions, "sentis" if sentis else "barracuda")
+    order = float_order(package) if settings.float_image_order == "auto" else settings.float_image_order
+    return BrainSpec(parameters.brain_name, sensors, actions, "sentis" if sentis else "barracuda", order)
+
+
+@cache  # once, however many players and teams have the sensor
+def _tell_float_order(sensor: str, order: str, package: tuple[int, ...]) -> None:
+    reading, usual = f"The uncompressed image {sensor} is read in {order} order", float_order(package)
+    writer = f"ML-Agents {'.'.join(map(str, package))}"
+    if order == usual:
+        log.info(f"{reading}, as {writer} writes it. env.float_image_order changes that.")
+    else:
+        log.warning(f"{reading}, as env.float_image_order says, but the sensors of {writer} write {usual}.")
 
 
 class ModernCodec(Codec):
@@ -158,13 +171,15 @@ class ModernCodec(Codec):
         parts = ended, [record for record in records if not record.done] if ended else records
         holder = None if all(parts) else listed
         nobody = self._empty[spec.name]
-        return BrainStep(*(decode_records(p, spec, self._settings, filming, holder) if p else nobody for p in parts))
+        return BrainStep(*(decode_records(p, spec, filming, holder) if p else nobody for p in parts))
 
     def _add_brain(self, name: str, record: Any) -> BrainSpec:
         if name not in self._declared:
             raise PlayerError(f"The player sent agents of {name} without that behaviour's parameters.")
         self.brains[name] = describe_brain(self._declared[name], record, self._package, self._settings)
         self._empty[name] = Records.empty(self.brains[name])
+        for sensor in order_dependent(self.brains[name], record):
+            _tell_float_order(sensor.name, self.brains[name].float_image_order, self._package)
         return self.brains[name]
 
     def _read_side_channels(self, data: bytes) -> list[Stat]:

@@ -12,7 +12,8 @@ from PIL import Image
 
 from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import PlayerError
-from unity_rl.spec import Array, SensorSpec
+from unity_rl.spec import Array, BrainSpec, ImageOrder, SensorSpec
+from unity_rl.wire import LAST_HWC_PACKAGE
 
 MAX_OBSERVATION_VALUES = 2**25  # a 4K RGB frame is 25 million
 PNG = 1
@@ -40,7 +41,20 @@ def describe_sensor(observation: Any, index: int, channels_first: bool, settings
     return SensorSpec(name, shape, pixels, is_record_only(name, settings))
 
 
-def shaped(values: Array, sensor: SensorSpec, float_image_order: str) -> Array:
+def float_order(package: tuple[int, ...]) -> ImageOrder:
+    return "hwc" if package <= LAST_HWC_PACKAGE else "chw"
+
+
+def order_dependent(spec: BrainSpec, record: Any) -> list[SensorSpec]:
+    """The sensors that the wrong order of floats would scramble."""
+    return [
+        sensor
+        for sensor, observation in zip(spec.sensors, record.observations, strict=True)
+        if sensor.kind == "image" and sensor.shape[0] > 1 and observation.compression_type != PNG
+    ]
+
+
+def shaped(values: Array, sensor: SensorSpec, float_image_order: ImageOrder) -> Array:
     """An uncompressed sensor's floats, which hold a row for each agent."""
     if sensor.kind == "image" and float_image_order == "hwc":
         channels, height, width = sensor.shape
@@ -55,18 +69,30 @@ def decode_image(data: bytes, sensor: SensorSpec, mapping: Sequence[int] = ()) -
         files: list[Array] = []
         for file in _image_files(data):
             image = Image.open(io.BytesIO(file), formats=["PNG", "JPEG"])
-            if image.size != (width, height) or len(files) > channels:
+            if image.size != (width, height) or len(files) > max(channels, len(mapping) // 3):
                 raise ValueError(f"it holds {image.width}x{image.height} frames, or too many")
             files.append(np.asarray(image.convert("RGB")).transpose(2, 0, 1))
-        planes = np.concatenate(files).astype(np.float32) / np.float32(255)
         targets = list(mapping) or ([0, 0, 0] if channels == 1 else list(range(channels)))
+        missing = math.ceil(len(targets) / 3) - len(files)
+        if missing > 0 and _has_unfilled_slots(files, sensor, targets, bool(mapping)):
+            files = [files[0]] * missing + files
+        planes = np.concatenate(files).astype(np.float32) / np.float32(255)
         if len(targets) > len(planes) or set(targets) - {-1} != set(range(channels)):
             raise ValueError(f"its {len(planes)} planes and the mapping {targets} do not make {channels} channels")
     except (OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError) as error:
         raise PlayerError(f"Cannot decode the image of sensor {sensor}: {error}.") from None
     if targets[:channels] == list(range(channels)) and max(targets[channels:], default=-1) == -1:
         return planes[:channels]
-    return np.stack([planes[np.flatnonzero(np.equal(targets, channel))].mean(0) for channel in range(channels)])
+    # A grid with one tag fills only red, yet is mapped like a grey camera.
+    merge = np.max if sensor.is_grid and not (planes[1::3].any() or planes[2::3].any()) else np.mean
+    return np.stack([merge(planes[np.flatnonzero(np.equal(targets, channel))], 0) for channel in range(channels)])
+
+
+def _has_unfilled_slots(files: list[Array], sensor: SensorSpec, targets: list[int], mapped: bool) -> bool:
+    """Before 4.1.0 an unfilled slot of a stack is one black file, however many a frame takes. Those slots lead."""
+    stacks = sensor.name.count("StackingSensor_size")  # in a stack of stacks they also lie between the frames
+    bounded = len(targets) * math.prod(sensor.shape[1:]) <= 3 * MAX_OBSERVATION_VALUES
+    return (stacks == 1 or (mapped and not stacks)) and bounded and len(files) > 1 and not files[0].any()
 
 
 def _image_files(data: bytes) -> Iterator[bytes]:

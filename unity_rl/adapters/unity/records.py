@@ -10,7 +10,6 @@ import numpy as np
 
 from unity_rl.adapters.unity.codec import allowed_actions
 from unity_rl.adapters.unity.observations import PNG, decode_image, shaped
-from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import PlayerError
 from unity_rl.spec import Actions, Array, BrainSpec, Records, SensorSpec
 from unity_rl.wire.schema import build_message
@@ -42,9 +41,7 @@ def _as_list(records: Sequence[Any]) -> bytes:
     return b"".join(chain.from_iterable((_field_header(_LIST_ITEM, len(part)), part) for part in parts))
 
 
-def decode_records(
-    records: Sequence[Any], spec: BrainSpec, settings: EnvSettings, filming: bool = True, holder: Any = None
-) -> Records:
+def decode_records(records: Sequence[Any], spec: BrainSpec, filming: bool = True, holder: Any = None) -> Records:
     """`holder` saves time: it is a list message that holds just these records."""
     if not records:
         return Records.empty(spec)
@@ -59,7 +56,7 @@ def decode_records(
         if sensor.record_only and not filming:
             observations.append(np.broadcast_to(np.float32(0), (len(records), *sensor.shape)))
         elif index in floats:
-            observations.append(shaped(floats[index], sensor, settings.float_image_order))
+            observations.append(shaped(floats[index], sensor, spec.float_image_order))
         else:
             images = [agent[index] for agent in by_agent]
             frames = [decode_image(o.compressed_data, sensor, o.compressed_channel_mapping) for o in images]
