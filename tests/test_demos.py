@@ -1,4 +1,6 @@
 import dataclasses
+import logging
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +10,12 @@ from hypothesis import strategies as st
 
 import unity_rl
 from unity_rl.adapters.unity.demos import encode_record, read_demos, write_demo
+from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import BadInputError
 from unity_rl.export.model import Model
 from unity_rl.scenes import SCENES
 from unity_rl.scenes.academy import Academy
+from unity_rl.scenes.modern_wire import actions_from_floats
 from unity_rl.spec import Actions, ActionSpec, BrainSpec, Records, SensorSpec
 from unity_rl.training.demonstrating import record_episodes
 
@@ -100,12 +104,84 @@ def test_a_mutated_file_loads_or_is_refused_by_name(valid, scene, edits):
         assert "mutated.bin" in str(error)
 
 
-def test_every_truncation_names_the_file_and_the_place(valid, tmp_path):
-    data = (valid / "grid-vector.demo").read_bytes()
-    for size in range(0, len(data), 7):
+def test_every_truncation_names_the_file_and_the_place(valid, tmp_path, caplog):
+    data, read = (valid / "grid-vector.demo").read_bytes(), []
+    for size in range(len(data)):
         (tmp_path / "cut.demo").write_bytes(data[:size])
-        with pytest.raises(BadInputError, match=r"cut\.demo.* at byte \d+"):
-            read_demos(tmp_path / "cut.demo")
+        try:
+            read.append(len(read_demos(tmp_path / "cut.demo")[0].rewards))
+        except BadInputError as error:
+            assert re.search(r"cut\.demo.* at byte \d+", str(error))
+    assert read == list(range(1, len(read_demos(valid / "grid-vector.demo")[0].rewards)))  # between two records
+    assert caplog.text.count("is cut short") == len(read)
+
+
+@pytest.mark.parametrize("header", [b"\x07\x08\x01\x12\x03Odd", b""], ids=["name only", "blank"])
+@pytest.mark.parametrize(("cut", "tail", "lost"), [(0, b"", 0), (5, b"", 1), (0, b"\x85", 0), (0, bytes(99), 0)])
+def test_a_recording_that_was_never_closed_is_read(header, cut, tail, lost, valid, tmp_path, caplog):
+    data = (valid / "grid-vector.demo").read_bytes()
+    (tmp_path / "open.demo").write_bytes(header.ljust(33, b"\0") + data[33 : len(data) - cut] + tail)
+    (whole,), (file,) = read_demos(valid / "grid-vector.demo"), read_demos(tmp_path)
+    assert file.rewards.tolist() == whole.rewards[: len(whole.rewards) - lost].tolist()
+    assert file.episodes[0].actions.discrete.tolist() == whole.episodes[0].actions.discrete.tolist()
+    assert caplog.text.count("open.demo was never closed") == 1
+
+
+def one_episode(path, spec, observations, actions):
+    """Action t answers observation t."""
+    taken = actions_from_floats([[0] * len(actions[0]), *actions], spec.actions)
+    records = [
+        encode_record(spec, Records.of(spec, [0], [seen]), time == len(actions), taken.take(slice(time, time + 1)))
+        for time, seen in enumerate(observations)
+    ]
+    write_demo(path, spec, [records], 0.0)
+    return path
+
+
+def test_an_action_that_the_agent_cannot_take_is_no_label(tmp_path, caplog):
+    spec = BrainSpec("Odd", (SensorSpec("time", (1,)),), ActionSpec(1, (2, 1)))
+    actions = [[0, 2, 0], [0, 1, 0], [0, 1, 0], [0, 0, 1], [np.nan, 0, 0], [0, -1, 0], [0, 1, 0]]
+    (file,) = read_demos(one_episode(tmp_path / "odd.demo", spec, range(8), actions))
+    assert re.search(r"odd\.demo: 4 action.* in record 1\..*heuristic", caplog.text)
+    assert [len(episode) for episode in file.episodes] == [7]
+    parts = [(e.records().observations[0].ravel().tolist(), e.finished) for e in file.labelled]
+    assert parts == [([1, 2, 3], False), ([6, 7], True)]
+    assert all((episode.actions.discrete == [1, 0]).all() for episode in file.labelled)
+
+
+def test_only_learners_that_read_actions_skip_unusable_ones(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "unity_rl")
+    spec = SCENES["grid-vector"].casts[0].spec
+    demos = str(one_episode(tmp_path / "odd.demo", spec, np.zeros((8, 6)), [[1], [9], [2], [3], [5], [1], [1]]))
+    aids = {"algo": "ppo", "gail": {"demos": demos}, "cloning": {"demos": demos}}
+    unity_rl.train({"agent": aids}, env="grid-vector", steps=20, settings=BRIEF, results_dir=tmp_path)
+    assert "gail learns from 7 demonstrated" in caplog.text
+    assert "cloning learns from 5 demonstrated" in caplog.text
+    assert caplog.text.count("heuristic") == 1
+    unity_rl.train(demos=demos, steps=2, results_dir=tmp_path)
+    assert sum(map(int, re.search(r"from (\d+) decisions; (\d+) are held out", caplog.text).groups())) == 5
+
+
+@pytest.mark.parametrize("sensor", [SensorSpec("Vector", (0,)), SensorSpec("RecordingCamera", (3, 2, 2), True)])
+def test_training_on_a_recording_without_observations_is_refused(sensor, tmp_path):
+    spec = BrainSpec("Blind", (sensor,), ActionSpec(0, (2,)))
+    demos = one_episode(tmp_path / "blind.demo", spec, np.zeros((5, *sensor.shape)), [[1]] * 4)
+    with pytest.raises(BadInputError, match="holds no observations"):
+        unity_rl.train(demos=demos, results_dir=tmp_path)
+
+
+@pytest.mark.parametrize("order", ["hwc", "chw"])
+def test_uncompressed_images_are_ordered_as_the_scenes(order, tmp_path, caplog):
+    spec = BrainSpec("Map", (SensorSpec("Layers", (2, 3, 4)),), ActionSpec(0, (2,)), float_image_order=order)
+    images = np.arange(48).reshape(2, 2, 3, 4)
+    (file,) = read_demos(one_episode(tmp_path / "map.demo", spec, images, [[1]]))
+    file.take_float_order(None)
+    assert caplog.text.count("hwc order, which is a guess") == 1
+    assert (file.decode(0, 2).observations[0] == images).all() == (order == "hwc")
+    file.take_float_order(spec)
+    assert (file.decode(0, 2).observations[0] == images).all()
+    (told,) = read_demos(file.path, EnvSettings(float_image_order=order))
+    assert (told.decode(0, 2).observations[0] == images).all()
 
 
 def test_demonstrations_that_do_not_fit_are_refused_with_the_difference(valid, tmp_path):

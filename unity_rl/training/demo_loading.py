@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from unity_rl.adapters.unity.demos import DemoFile, demo_paths
+from unity_rl.adapters.unity.demos import DemoEpisode, DemoFile, demo_paths
+from unity_rl.config.aids import GAILSettings
 from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import BadInputError
 from unity_rl.experience.decisions import Demonstrated
@@ -22,17 +23,21 @@ CHUNK = 256  # records decoded at once
 def show_demonstrations(squad: Squad, env: EnvSettings, brains: Collection[str]) -> None:
     """`brains` are all of the scene's. One folder may hold the files of several."""
     aids, roles, behaviors = squad.learner.aids, squad.team.roles, set(map(behavior_of, brains))
-    loaded: dict[str, dict[int, Demonstrated]] = {}
+    files: dict[str, list[DemoFile]] = {}
+    loaded: dict[tuple[str, bool], dict[int, Demonstrated]] = {}
     for name, settings in (("gail", aids.settings.gail), ("cloning", aids.settings.cloning)):
         if settings is None:
             continue
         if not (place := settings.demos):
             raise BadInputError(f"agent.{name} learns from demonstrations. Name a .demo file in agent.{name}.demos.")
-        if place not in loaded:
-            files = [DemoFile(path, env) for path in demo_paths(place)]
-            loaded[place] = _by_role(files, roles, behaviors, f"agent.{name}.demos")
+        if place not in files:
+            files[place] = [DemoFile(path, env) for path in demo_paths(place)]
+        reads_actions = not isinstance(settings, GAILSettings) or settings.use_actions
+        labelled = reads_actions and any(file.has_unusable_actions for file in files[place])
+        if (place, labelled) not in loaded:
+            loaded[place, labelled] = _by_role(files[place], roles, behaviors, f"agent.{name}.demos", labelled)
         for index, role in enumerate(roles):
-            if demonstrated := loaded[place].get(index):
+            if demonstrated := loaded[place, labelled].get(index):
                 aids.show(name, index, demonstrated)
                 log.info(f"{role.name}: {name} learns from {len(demonstrated):,} demonstrated decisions.")
             else:
@@ -40,10 +45,10 @@ def show_demonstrations(squad: Squad, env: EnvSettings, brains: Collection[str])
 
 
 def _by_role(
-    files: Sequence[DemoFile], roles: Sequence[Role], behaviors: Collection[str], key: str
+    files: Sequence[DemoFile], roles: Sequence[Role], behaviors: Collection[str], key: str, labelled: bool
 ) -> dict[int, Demonstrated]:
     """A file serves the behaviour that it names or, if the scene has none of that name, each one that it fits."""
-    chosen: dict[int, list[DemoFile]] = {}
+    chosen: dict[int, list[DemoEpisode]] = {}
     for file in files:
         named = [i for i, role in enumerate(roles) if file.spec.behavior in (spec.behavior for spec in role.brains)]
         if not named and file.spec.behavior in behaviors:
@@ -56,8 +61,10 @@ def _by_role(
             )
         if not fitting:
             log.warning(f"{file.path} is not used for {' or '.join(role.name for role in roles)}: it has {file.spec}.")
-        for index in fitting if file.episodes else ():
-            chosen.setdefault(index, []).append(file)
+        episodes = file.labelled if labelled else file.episodes
+        for index in fitting if episodes else ():
+            file.take_float_order(roles[index].spec)
+            chosen.setdefault(index, []).extend(episodes)
     if not chosen:
         wanted = "; ".join(f"{role.name} has {role.spec}" for role in roles)
         raise BadInputError(
@@ -73,9 +80,8 @@ def _fits(first: BrainSpec, second: BrainSpec) -> bool:
     return ours == theirs and first.actions == second.actions
 
 
-def _load(files: Sequence[DemoFile], role: Role) -> Demonstrated:
+def _load(episodes: Sequence[DemoEpisode], role: Role) -> Demonstrated:
     """In the layout of the role's own rows, where pixels take a byte each."""
-    episodes = [episode for file in files for episode in file.episodes]
     layout = {
         name.removeprefix("0."): Column(column.shape[1:], column.dtype)
         for name, column in team_columns(Team((role,)), {}).items()

@@ -42,11 +42,16 @@ class Demonstrations:
         without_scene = "path" not in config.env.model_fields_set
         if config.run.episodes or (without_scene and config.run.target_return is not None):
             raise BadInputError("A run on demonstrations takes no run.episodes, and a target_return only with --env.")
-        files = read_demos(settings.demos, config.env)
+        self._files = files = read_demos(settings.demos, config.env)
         self.spec, self._constraints = files[0].spec, constraints
-        episodes = [episode for file in files for episode in file.episodes]
+        if not any(math.prod(self.spec.sensors[index].shape) for index in self.spec.sensed):
+            raise BadInputError(
+                f"{settings.demos} holds no observations, so there is nothing to act on. Give the agent a sensor, or "
+                "a Vector Observation Space Size above 0, and record it again."
+            )
+        episodes = [episode for file in files for episode in file.labelled]
         if sum(map(len, episodes)) < 2:
-            raise BadInputError(f"{settings.demos} holds fewer than two decisions. Record a longer demonstration.")
+            raise BadInputError(f"{settings.demos} holds fewer than two usable decisions. Record for longer.")
         if len(episodes) == 1:  # its end is held out
             episodes = list(
                 episodes[0].cut(min(max(round(len(episodes[0]) * (1 - settings.held_out)), 1), len(episodes[0]) - 1))
@@ -68,6 +73,8 @@ class Demonstrations:
             log.warning(
                 f"Buffer sensors are exported for {self.spec.runtime}, which is a guess. Pass --env to be sure."
             )
+        for file in self._files:
+            file.take_float_order(self.spec if env else None)
         first = Step({self.spec.name: BrainStep(Records.empty(self.spec), self.training[0].records(0, 1))})
         rows = sum(len(episode) + 1 for episode in self.training)
         return Agent({self.spec.name: self.spec}, config, [first], resumption, rows)

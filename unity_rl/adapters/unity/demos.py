@@ -1,6 +1,8 @@
 """Reads and writes Unity's .demo files: length-prefixed protobuf messages, with each action stored one record late."""
 
 import dataclasses
+import logging
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from mlagents_envs.communicator_objects.unity_rl_output_pb2 import UnityRLOutput
 
 from unity_rl.adapters.guard import find_bad_numbers
 from unity_rl.adapters.unity import modern
+from unity_rl.adapters.unity.observations import order_dependent
 from unity_rl.adapters.unity.records import decode_records
 from unity_rl.config.loading import PathLike, user_path
 from unity_rl.config.settings import EnvSettings
@@ -23,6 +26,7 @@ from unity_rl.scenes import modern_wire
 from unity_rl.scenes.options import PlayerOptions
 from unity_rl.spec import Actions, BrainSpec, Records
 
+log = logging.getLogger(__name__)
 MAX_FILE_BYTES = 2**30
 HEADER_BYTES = 33
 
@@ -66,15 +70,8 @@ class DemoFile:
         self.metadata, end = self._message(DemonstrationMetaProto, data, 0, "its header")
         if end > HEADER_BYTES or self.metadata.api_version not in (0, 1):
             raise self._broken("its header at byte 0", "is not one that Unity writes")
-        if self.metadata.number_steps < 1:
-            raise self._broken("its header at byte 0", "states no steps, as when the recording was never closed")
         behavior, end = self._message(BrainParametersProto, data, HEADER_BYTES, "its behaviour")
-        self._pairs = []
-        for index in range(self.metadata.number_steps):  # a copy of the header usually follows, with no length
-            pair, end = self._message(
-                AgentInfoActionPairProto, data, end, f"record {index} of {self.metadata.number_steps}"
-            )
-            self._pairs.append(pair)
+        self._pairs = self._read_pairs(data, end)
         try:
             spec = modern.describe_brain(behavior, self._pairs[0].agent_info, (), settings)
         except PlayerError as error:
@@ -83,7 +80,69 @@ class DemoFile:
         older = any(tuple(o.dimension_properties) == (2, 2, 1) for o in self._pairs[0].agent_info.observations)
         self.spec = dataclasses.replace(spec, name=spec.name or path.stem, runtime="barracuda" if older else "sentis")
         self.rewards = np.array([pair.agent_info.reward + pair.agent_info.group_reward for pair in self._pairs])
+        self._unusable: list[int] = []  # the records that hold an action which the agent cannot take
+        # Some of Unity's own files hold each action beside its observation. Their last record has none.
+        self._lag = int(bool(self._action(-1)))
         self.episodes = list(self._split())
+        if self._unusable:
+            log.warning(
+                f"{path}: {len(self._unusable):,} action(s) do not fit {self.spec.actions}, such as "
+                f"{self._action(self._unusable[0])[:20]} in record {self._unusable[0]}. Unity records whatever the "
+                "agent's heuristic sets, so correct its Heuristic method. Nothing learns from those actions."
+            )
+
+    def _read_pairs(self, data: bytes, end: int) -> list[Any]:
+        """Unity fills in the header on closing. It also appends a copy with no length, so a stated count is obeyed."""
+        stated, pairs = self.metadata.number_steps, list[Any]()
+        while end < len(data) and len(pairs) < (stated or math.inf):
+            try:
+                pair, following = self._message(AgentInfoActionPairProto, data, end, f"record {len(pairs)}")
+            except BadInputError:
+                if stated:
+                    raise
+                break
+            if not stated and not pair.HasField("agent_info"):  # a crash can leave zeros at the end
+                break
+            pairs.append(pair)
+            end = following
+        if not pairs:
+            raise self._broken(f"record 0 at byte {end}", "is missing, so it holds no steps")
+        if not stated:
+            rest = f", and the last {len(data) - end:,} bytes are left out" if end < len(data) else ""
+            log.warning(
+                f"{self.path} was never closed, as when Unity crashes, is killed or is still recording. "
+                f"Its {len(pairs):,} whole records are read{rest}."
+            )
+        elif len(pairs) < stated:
+            log.warning(f"{self.path} is cut short: it holds {len(pairs):,} of {stated:,} records. Copy it again.")
+        return pairs
+
+    @property
+    def has_unusable_actions(self) -> bool:
+        return bool(self._unusable)
+
+    @property
+    def labelled(self) -> list[DemoEpisode]:
+        """For learners that read actions: the episodes, cut around each action that the agent cannot take."""
+        unusable, parts = {index - self._lag for index in self._unusable}, []
+        for episode in self.episodes:
+            for index in sorted(unusable.intersection(range(episode.start, episode.start + len(episode)))):
+                before, rest = episode.cut(index - episode.start)
+                parts.append(before)
+                episode = rest.cut(1)[1]
+            parts.append(episode)
+        return [part for part in parts if len(part)]
+
+    def take_float_order(self, scene: BrainSpec | None) -> None:
+        """A file states no package version, so its uncompressed images are taken to be laid out as the scene's."""
+        if scene:
+            self.spec = dataclasses.replace(self.spec, float_image_order=scene.float_image_order)
+        elif self._settings.float_image_order == "auto" and self.spec.runtime == "sentis":
+            for sensor in order_dependent(self.spec, self._pairs[0].agent_info):
+                log.warning(
+                    f"{self.path}: the uncompressed image {sensor.name} is read in hwc order, which is a guess. "
+                    "If ML-Agents 4.0.1 or later recorded it, pass --env or set env.float_image_order=chw."
+                )
 
     @property
     def mean_return(self) -> float:
@@ -110,7 +169,7 @@ class DemoFile:
 
     def decode(self, start: int, stop: int) -> Records:
         try:
-            records = decode_records([p.agent_info for p in self._pairs[start:stop]], self.spec, self._settings, False)
+            records = decode_records([p.agent_info for p in self._pairs[start:stop]], self.spec, False)
         except PlayerError as error:
             raise self._broken(f"one of the records {start} to {stop - 1}", f"is unusable: {error}") from None
         numbered = dataclasses.replace(records, ids=np.arange(start, stop))
@@ -123,8 +182,7 @@ class DemoFile:
         return [*stored.continuous_actions, *stored.discrete_actions] or list(stored.vector_actions_deprecated)
 
     def _split(self) -> Iterator[DemoEpisode]:
-        # Some of Unity's own files hold each action beside its observation. Their last record has none.
-        lag, start = int(bool(self._action(-1))), 0
+        lag, start = self._lag, 0
         for index, pair in enumerate(self._pairs):
             if pair.agent_info.done or index == len(self._pairs) - 1:
                 if index > start:
@@ -134,11 +192,12 @@ class DemoFile:
     def _actions(self, indices: range) -> Actions:
         spec, rows = self.spec.actions, [self._action(index) for index in indices]
         for index, row in zip(indices, rows, strict=True):
-            fits = len(row) == spec.continuous + len(spec.branches) and np.isfinite(row).all()
-            if not fits or not all(
-                0 <= c < size for c, size in zip(row[spec.continuous :], spec.branches, strict=True)
-            ):
+            if len(row) != spec.continuous + len(spec.branches):
                 raise self._broken(f"record {index}", f"holds the action {row[:20]}, which does not fit {spec}")
+            choices = zip(row[spec.continuous :], spec.branches, strict=True)
+            if not np.isfinite(row).all() or not all(0 <= choice < size for choice, size in choices):
+                self._unusable.append(index)
+                row[:] = [0] * len(row)  # a filler, which `labelled` leaves out
         return modern_wire.actions_from_floats(rows, spec)
 
 
