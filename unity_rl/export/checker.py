@@ -9,7 +9,9 @@ import numpy as np
 import onnx
 
 from unity_rl.errors import BadInputError
+from unity_rl.export.importers import NOT_IN_BARRACUDA, NOWHERE, import_problems
 from unity_rl.export.model import Model, declared_shape, read_onnx
+from unity_rl.export.tracing import Trace
 
 # Known to every importer from Barracuda 2.0 to Inference Engine 2.4.
 PORTABLE_OPERATORS = frozenset(
@@ -18,11 +20,8 @@ PORTABLE_OPERATORS = frozenset(
     Multinomial Neg Pad Pow RandomNormalLike RandomUniformLike Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu
     Reshape Selu Shape Sigmoid Slice Softmax Softplus Split Sqrt Squeeze Sub Tanh Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
-NOT_IN_BARRACUDA = frozenset(
-    """CastLike CumSum Einsum GatherElements Gelu GreaterOrEqual HardSwish LayerNormalization Mish ReduceL2
-    Softsign""".split()  # noqa: SIM905
-)
-NOWHERE = frozenset({"GRU", "RNN", "If", "Loop"})
+# Barracuda finds a constant output only if one of these makes it, from constants.
+_FOLDED = frozenset({"Cast", "Concat", "Constant", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
 _INPUT_NAME = r"obs_\d+|action_masks|recurrent_in|epsilon"
 _FORMAT_2_INPUT_NAME = _INPUT_NAME + r"|vector_observation|visual_observation_\d+"
 
@@ -39,37 +38,19 @@ class CheckReport:
 
 def check_file(path: Path) -> tuple[CheckReport, Model | None]:
     proto = read_onnx(path)
-    report = CheckReport(list(_operator_problems(proto)), list(_notes(proto)))
+    trace = Trace(proto)
+    report = CheckReport(list(import_problems(trace)), list(_notes(proto)))
     model = None
     try:
         model = Model(path)
     except BadInputError as error:
         report.problems.append(str(error))
-    report.problems.extend(_interface_problems(proto, model.version if model else 3))
-    if model and model.version:
-        report.problems.extend(_running_problems(model))
+    report.problems.extend(_interface_problems(trace, model.version if model else 3))
+    if model and "version_number" in model.trial:
+        report.problems.extend(list(_constant_problems(model)) or _running_problems(model))
+        if model.memory_size > 0 and (stated := model.number("memory_size")) != model.memory_size:
+            report.notes.append(f"Its memory_size is {stated}, but Unity goes by recurrent_in: {model.memory_size}.")
     return report, model
-
-
-def _operator_problems(proto: onnx.ModelProto) -> Iterator[str]:
-    graph = proto.graph
-    if any(weight.data_location == onnx.TensorProto.EXTERNAL for weight in graph.initializer):
-        yield "Its weights are in a separate file, which Barracuda does not read. Save it as one file."
-    for operator in sorted({node.op_type for node in graph.node} & NOWHERE):
-        yield f"No Unity runtime has the operator {operator}."
-    for operator in sorted({node.op_type for node in graph.node} & NOT_IN_BARRACUDA):
-        yield f"Barracuda (ML-Agents 2.x) lacks the operator {operator}. Spell it out in simpler ones."
-    for domain in sorted({node.domain for node in graph.node} - {"", "ai.onnx"}):
-        yield f"It uses operators of the domain '{domain}'. Unity imports only the default one."
-    constants = {w.name for w in graph.initializer} | {n.output[0] for n in graph.node if n.op_type == "Constant"}
-    for node in graph.node:
-        attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
-        if node.op_type != "Gemm":
-            continue
-        if len(node.input) < 3 or not constants.issuperset(node.input[1:]):
-            yield f"The Gemm that makes {node.output[0]} needs its weight and a bias as direct constants in Barracuda."
-        if (attributes.get("alpha", 1), attributes.get("beta", 1), attributes.get("transA", 0)) != (1, 1, 0):
-            yield f"The Gemm that makes {node.output[0]} sets alpha, beta or transA, which some runtimes ignore."
 
 
 def _notes(proto: onnx.ModelProto) -> Iterator[str]:
@@ -82,10 +63,13 @@ def _notes(proto: onnx.ModelProto) -> Iterator[str]:
         yield "It has no deterministic_ outputs, so leave Deterministic Inference unticked."
 
 
-def _interface_problems(proto: onnx.ModelProto, version: int) -> Iterator[str]:
-    weights = {weight.name for weight in proto.graph.initializer}
-    inputs = {value.name: value for value in proto.graph.input if value.name not in weights}
-    outputs = {value.name: value.type.tensor_type.elem_type for value in proto.graph.output}
+def _interface_problems(trace: Trace, version: int) -> Iterator[str]:
+    graph = trace.proto.graph
+    inputs = {value.name: value for value in graph.input if value.name not in trace.weights}
+    outputs = {value.name: value.type.tensor_type.elem_type for value in graph.output}
+    for name in outputs:
+        if not trace.operator(name):
+            yield f"Nothing in the graph makes its output {name}. Connect it, or remove it if Unity does not need it."
     needed = ["version_number", "memory_size"]
     needed += [f"{kind}_action_output_shape" for kind in ("continuous", "discrete") if f"{kind}_actions" in outputs]
     if not outputs.keys() & {"continuous_actions", "discrete_actions"}:
@@ -98,6 +82,11 @@ def _interface_problems(proto: onnx.ModelProto, version: int) -> Iterator[str]:
             yield f"It lacks the constant output {name}."
         elif outputs[name] != onnx.TensorProto.FLOAT:
             yield f"The constant {name} must be float32."
+        elif (maker := trace.operator(name)) and (name not in trace.constants or maker not in _FOLDED):
+            yield f"Barracuda does not find {name}, which is computed. Make it an initializer passed through Identity."
+    numbered = {name for name in inputs if re.fullmatch(r"obs_\d+", name)}
+    if version != 2 and (gaps := {f"obs_{index}" for index in range(len(numbered))} - numbered):
+        yield f"It lacks the input {min(gaps)}. Unity numbers all sensors from 0, without a gap."
     if "discrete_actions" in outputs:
         if "action_masks" not in inputs:
             yield "It has discrete actions, but no input action_masks."
@@ -110,19 +99,36 @@ def _interface_problems(proto: onnx.ModelProto, version: int) -> Iterator[str]:
             yield f"The input {name} must be float32."
         if (shape := declared_shape(value)) and shape[0] is not None:
             yield f"The input {name} has a fixed batch size of {shape[0]}. Make its first axis dynamic."
+        if "obs" in name and not 2 <= len(shape) <= 4:
+            yield f"The input {name} has {len(shape)} axes. Unity feeds a batch axis and one to three more."
 
 
-def _running_problems(model: Model) -> Iterator[str]:
+def _constant_problems(model: Model) -> Iterator[str]:
     if model.version not in (2, 3):
         yield f"Its version_number is {model.version}; Unity takes 3, or 2 without memory."
-    if model.memory_size and (
+    if not np.isfinite(model.trial.get("memory_size", 0)).all() or model.memory_size < 0:
+        yield "Its memory_size must be 0, or the width of its memory."
+    elif model.memory_size and (
         model.version == 2 or "recurrent_in" not in model.inputs or "recurrent_out" not in model.trial
     ):
         yield f"Its memory_size is {model.memory_size}, which needs format 3 with recurrent_in and recurrent_out."
-    if "continuous_actions" in model.trial and not model.actions.continuous:
-        yield "continuous_action_output_shape is 0. Leave out the outputs of an action kind that the agent lacks."
+    elif model.memory_size and model.inputs["recurrent_in"] != (1, model.memory_size):
+        yield f"recurrent_in must be [batch, 1, memory], and one agent's is {list(model.inputs['recurrent_in'])}."
+    elif not model.memory_size and "recurrent_in" in model.inputs and "recurrent_out" in model.trial:
+        yield "Its memory_size is 0, so Unity would not feed recurrent_out back. Set it to the width of recurrent_in."
+    for kind in ("continuous", "discrete"):
+        name = f"{kind}_action_output_shape"
+        sizes = np.ravel(model.trial.get(name, []))
+        if f"{kind}_actions" not in model.trial:
+            if sizes.any() and model.version == 3:
+                yield f"It declares {name}, but has no output {kind}_actions, which Unity reads by default."
+        elif name in model.trial and not (sizes.size and (sizes >= 1).all()):
+            yield f"{name} is {sizes.tolist()}. Sizes start at 1: leave out the outputs of a kind that the agent lacks."
+
+
+def _running_problems(model: Model) -> Iterator[str]:
     rng, count, actions = np.random.default_rng(0), 16, model.actions
-    feed = {name: rng.random((count, *shape), np.float32) for name, shape in model.inputs.items()}
+    feed = model.random_feed(count, rng)
     only = np.array([rng.integers(size, size=count) for size in actions.branches]).T
     if actions.branches and "action_masks" in feed:
         if model.inputs["action_masks"] != (actions.choices,):
@@ -136,6 +142,12 @@ def _running_problems(model: Model) -> Iterator[str]:
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         yield f"It fails for a batch of {count} agents: {str(error)[:200]}"
         return
+    if model.memory_size:
+        memory, wanted = results["recurrent_out"], (count, 1, model.memory_size)
+        if memory.shape != wanted:
+            yield f"For {count} agents recurrent_out must be {list(wanted)}, and is {list(memory.shape)}."
+        elif not np.isfinite(memory).all():
+            yield "recurrent_out holds NaN or infinity."
     widths = {
         "continuous": actions.continuous,
         "discrete": actions.choices if model.version == 2 else len(actions.branches),

@@ -30,6 +30,12 @@ def declared_shape(value: onnx.ValueInfoProto) -> list[int | None]:
     return [dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim]
 
 
+def _row_shape(value: onnx.ValueInfoProto) -> tuple[int, ...]:
+    """An open axis counts as 1, as in Unity. An empty sensor keeps its 0."""
+    dims = value.type.tensor_type.shape.dim[1:]
+    return tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else 1 for dim in dims)
+
+
 class Model:
     def __init__(self, source: Path | bytes, name: str = "the model") -> None:
         proto = read_onnx(source) if isinstance(source, Path) else onnx.load_from_string(source)
@@ -37,16 +43,14 @@ class Model:
         self._rng = np.random.default_rng(0)
         graph = proto.graph
         weights = {weight.name for weight in graph.initializer}
-        self.inputs = {
-            v.name: tuple(n or 1 for n in declared_shape(v)[1:]) for v in graph.input if v.name not in weights
-        }
+        self.inputs = {v.name: _row_shape(v) for v in graph.input if v.name not in weights}
         # Barracuda scrambles a buffer sensor, and models made for it begin by undoing that.
         self.scrambled = {node.input[0] for node in graph.node if node.op_type == "Transpose"} & {
             name for name, shape in self.inputs.items() if len(shape) == 2 and name.startswith("obs_")
         }
         produced = weights | {output for node in graph.node for output in node.output}
         for output in [output for output in graph.output if output.name not in produced]:
-            graph.output.remove(output)  # Unity drops these too, and some of its own models have them
+            graph.output.remove(output)  # Sentis drops these too, and some of its own models have them
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:
@@ -54,17 +58,22 @@ class Model:
             self.trial = self.run({name: np.zeros((1, *shape), np.float32) for name, shape in self.inputs.items()})
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise BadInputError(f"ONNX Runtime cannot run {self.name}: {str(error)[:400]}") from None
-        self.version, self.memory_size = self._number("version_number"), self._number("memory_size")
-        sizes = np.ravel(self.trial.get("discrete_action_output_shape", []))
-        self.actions = ActionSpec(self._number("continuous_action_output_shape"), tuple(int(n) for n in sizes if n))
+        self.version, self.memory_size = self.number("version_number"), self.number("memory_size")
+        if self.memory_size > 0 and self.inputs.get("recurrent_in"):  # Unity takes the width from the tensor
+            self.memory_size = self.inputs["recurrent_in"][-1]
+        sizes = np.nan_to_num(np.ravel(self.trial.get("discrete_action_output_shape", [])))
+        self.actions = ActionSpec(self.number("continuous_action_output_shape"), tuple(int(n) for n in sizes if n))
         self._outputs = {"continuous": "continuous_actions", "discrete": "discrete_actions"}
         if self.actions == ActionSpec() and "action" in self.trial:
-            size = self._number("action_output_shape")
-            self.actions = ActionSpec(size) if self._number("is_continuous_control") else ActionSpec(0, (size,))
+            size = self.number("action_output_shape")
+            self.actions = ActionSpec(size) if self.number("is_continuous_control") else ActionSpec(0, (size,))
             self._outputs = dict.fromkeys(self._outputs, "action")
 
-    def _number(self, name: str) -> int:
+    def number(self, name: str) -> int:
         return int(next(iter(np.nan_to_num(np.ravel(self.trial.get(name, [])))), 0))
+
+    def random_feed(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        return {name: rng.random((count, *shape), np.float32) for name, shape in self.inputs.items()}
 
     def run(self, feed: dict[str, Array], outputs: list[str] | None = None) -> dict[str, Any]:
         outputs = outputs or [output.name for output in self._session.get_outputs()]
