@@ -19,14 +19,17 @@ def hold(monkeypatch):
 
     def start(pattern, times=10**9):
         refusals = iter(range(times))
-        for name in ("replace", "unlink"):
 
-            def guarded(*paths, real=getattr(Path, name), **keywords):
+        def guarded(real):
+            def call(*paths, **keywords):
                 if Path(paths[-1]).match(pattern) and next(refusals, None) is not None:
                     raise PermissionError(13, "Access is denied")
                 return real(*paths, **keywords)
 
-            monkeypatch.setattr(Path, name, guarded)
+            return call
+
+        for name in ("replace", "unlink"):
+            monkeypatch.setattr(Path, name, guarded(getattr(Path, name)))
 
     return start
 

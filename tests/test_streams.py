@@ -456,13 +456,12 @@ class World:
             if arena.started and kind == "play" and len(arena.players) > 1 and rng.random() < 0.2:
                 ends.append(self.say(arena, arena.players.pop(rng.randrange(len(arena.players)))))
                 self.pay(arena)  # which the one that has just been disabled never hears of
-            if arena.started:
-                if kind == "end" or (kind == "play" and rng.random() < 0.1):
-                    truncated = rng.random() < 0.5
-                    ends += [self.say(arena, player, truncated) for player in arena.players]
-                    if rng.random() < 0.3:  # ended again before it could act
-                        ends.append(ends[-1]._replace(reward=50, shared=50))
-                    self.begin(arena, arena.players)
+            if arena.started and (kind == "end" or (kind == "play" and rng.random() < 0.1)):
+                truncated = rng.random() < 0.5
+                ends += [self.say(arena, player, truncated) for player in arena.players]
+                if rng.random() < 0.3:  # ended again before it could act
+                    ends.append(ends[-1]._replace(reward=50, shared=50))
+                self.begin(arena, arena.players)
             if not arena.started and (kind == "end" or rng.random() < 0.3):
                 continue
             due = [p for p in arena.players if not arena.started or kind == "settle" or time % p.pace == 0]

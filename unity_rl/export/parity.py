@@ -22,7 +22,7 @@ RECURRENT_STEPS = 4
 
 
 def exact_copy(network: ModuleT) -> ModuleT:
-    """On the CPU in double precision, out of reach of TF32, bfloat16 and autocast, whose errors exceed the tolerance."""
+    """On the CPU in double precision, out of reach of TF32, bfloat16 and autocast, which are too coarse to compare."""
     return copy.deepcopy(network).cpu().double()
 
 
