@@ -4,11 +4,11 @@ import contextlib
 import os
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
 from unity_rl.errors import BadInputError
+from unity_rl.lifeline import when_input_closes
 from unity_rl.report.metrics import read_metrics
 from unity_rl.report.plots import draw_runs, plain_text
 
@@ -51,12 +51,6 @@ class LiveWindow:
             self._process.wait()
 
 
-def _exit_with_trainer() -> None:
-    while os.read(0, 1024):
-        pass
-    os._exit(0)  # the main thread is inside the window's event loop, and has nothing to save
-
-
 def _try_window() -> None:
     from matplotlib import pyplot
 
@@ -65,7 +59,7 @@ def _try_window() -> None:
 
 
 def _show(metrics_file: Path, title: str) -> None:
-    threading.Thread(target=_exit_with_trainer, daemon=True).start()
+    when_input_closes(lambda: os._exit(0))  # the main thread is in the window's event loop, and has nothing to save
     from matplotlib import pyplot
 
     figure = pyplot.figure(title, figsize=(9, 5))

@@ -1,8 +1,11 @@
 """What this machine offers a run: memory, a device and threads."""
 
 import contextlib
+import functools
+import logging
 import math
 import os
+import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +15,8 @@ import torch
 from unity_rl.config.settings import Config
 from unity_rl.errors import BadInputError
 from unity_rl.spec import BrainSpec
+
+log = logging.getLogger(__name__)
 
 
 def _read_images(specs: Iterable[BrainSpec]) -> bool:
@@ -25,13 +30,39 @@ def free_memory() -> float:
     return min(psutil.virtual_memory().available, capped)
 
 
+def _why_no_cuda() -> str | None:
+    """The cause and the remedy, if there is an NVIDIA card that torch cannot use."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):  # hidden on purpose
+        return None
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]  # it comes with the driver
+    try:
+        cards = subprocess.run(query, capture_output=True, text=True, errors="replace", timeout=5, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    if not cards.strip() or torch.cuda.is_available():
+        return None
+    found = f"torch {torch.__version__} cannot use the {cards.strip().splitlines()[0]}"
+    if torch.version.cuda:
+        return f"{found}. It was built for CUDA {torch.version.cuda}: update the NVIDIA driver."
+    return f"{found}: it was built without CUDA. Install a CUDA build, as docs/performance.md says under GPU."
+
+
+@functools.cache
+def _mention_idle_card() -> None:
+    if reason := _why_no_cuda():
+        log.warning(f"{reason} Only policies that read images gain from it. --device cpu hides this note.")
+
+
 def choose_device(name: str, specs: Iterable[BrainSpec]) -> str:
     if name == "auto":  # small vector networks run faster on the CPU
+        _mention_idle_card()
         return "cuda" if _read_images(specs) and torch.cuda.is_available() else "cpu"
     try:
         torch.zeros(1, device=name)
     except (RuntimeError, AssertionError, NotImplementedError):
-        raise BadInputError(f"This torch cannot use the device '{name}' here. Pass --device cpu.") from None
+        reason = _why_no_cuda() if name.startswith("cuda") else None
+        refusal = f"This torch cannot use the device '{name}' here. Pass --device cpu."
+        raise BadInputError(f"{refusal}\n{reason}" if reason else refusal) from None
     return name
 
 

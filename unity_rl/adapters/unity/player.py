@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.unity import legacy, modern
 from unity_rl.adapters.unity.codec import Codec
-from unity_rl.adapters.unity.process import PlayerProcess
+from unity_rl.adapters.unity.process import PlayerProcess, fresh_log, quarantine_advice
 from unity_rl.adapters.unity.transport import Transport
 from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import PlayerError
@@ -71,7 +71,7 @@ class UnityPlayer(Env):
         if log_file is None:
             self._scratch = tempfile.TemporaryDirectory(prefix="unity-rl-", ignore_cleanup_errors=True)
             log_file = Path(self._scratch.name) / "player.log"
-        port = str(self._transport.port)
+        log_file, port = fresh_log(log_file), str(self._transport.port)
         arguments = ["-nographics", "-batchmode"] if self._settings.no_graphics else []
         arguments += ["--mlagents-port", port, "--port", port]  # modern and legacy players each look for their own
         if "-logfile" not in map(str.lower, self._settings.args):
@@ -175,7 +175,10 @@ class UnityPlayer(Env):
         )
 
     def _error(self, cause: str) -> PlayerError:
-        return PlayerError(f"{cause}\n{self._process.log_tail()}" if self._process else cause)
+        if self._process is None:
+            return PlayerError(cause)
+        advice = None if self._codec else quarantine_advice(self._process.executable)
+        return PlayerError("\n".join(filter(None, [cause, advice, self._process.log_tail()])))
 
     def close(self) -> None:
         if self._closed:

@@ -1,7 +1,9 @@
 """Finds a build's executable and runs it."""
 
 import contextlib
+import itertools
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -14,6 +16,8 @@ from unity_rl.errors import BadInputError
 SUFFIXES = {"linux": (".x86_64", ".x86"), "darwin": (".app",), "win32": (".exe", ".cmd")}
 KNOWN_SUFFIXES = {suffix for suffixes in SUFFIXES.values() for suffix in suffixes}
 BUILDS_FOLDER = Path("envs")
+QUARANTINE = "com.apple.quarantine"
+KILL_SECONDS = 5.0
 
 
 def find_build(name: str, platform: str = sys.platform) -> Path | None:
@@ -51,14 +55,40 @@ def _executable_in(path: Path) -> Path | None:
     return path if path.is_file() else None
 
 
+def quarantine_advice(executable: Path) -> str | None:
+    """For a player that failed to start. It is no ground to refuse one: an app that was approved keeps the mark."""
+    for app in (folder for folder in executable.parents if folder.suffix == ".app"):
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):  # os.getxattr is Linux's alone
+            if QUARANTINE.encode() in subprocess.run(["xattr", app, executable], capture_output=True, timeout=5).stdout:
+                return (
+                    f"macOS has quarantined {app.name}, as it does with downloads, and may be blocking it. If you "
+                    f"trust it, run: xattr -dr {QUARANTINE} {shlex.quote(str(app))}"
+                )
+    return None
+
+
+def _with_output(log: Path) -> list[Path]:
+    return [log, log.with_suffix(".out")]
+
+
+def fresh_log(wanted: Path) -> Path:
+    """Move the earlier logs aside. Windows cannot while a process holds one open: then take a numbered name."""
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    log, numbers = wanted, itertools.count(2)
+    while True:
+        earlier = list(filter(Path.exists, _with_output(log)))
+        with contextlib.suppress(PermissionError):
+            for path in earlier:
+                path.replace(path.with_stem(f"{path.stem}-previous"))
+            return log
+        log = wanted.with_stem(f"{wanted.stem}-{next(numbers)}")
+
+
 class PlayerProcess:
     """A launched player, under a watchdog that ends it if this process dies."""
 
     def __init__(self, command: Sequence[str], log: Path) -> None:
-        self._logs = [log, log.with_suffix(".out")]
-        log.parent.mkdir(parents=True, exist_ok=True)
-        for earlier in filter(Path.exists, self._logs):
-            earlier.replace(earlier.with_stem(f"{earlier.stem}-previous"))
+        self.executable, self._logs = Path(command[0]), _with_output(log)
         environment = dict(os.environ)
         for variable in ("no_proxy", "no_grpc_proxy"):  # a proxy would capture the player's call to localhost
             environment[variable] = ",".join(filter(None, [environment.get(variable), "localhost,127.0.0.1,::1"]))
@@ -80,8 +110,8 @@ class PlayerProcess:
 
     def log_tail(self, lines: int = 12) -> str:
         tail = []
-        for log in filter(Path.is_file, self._logs):
-            with log.open("rb") as file:
+        for log in self._logs:
+            with contextlib.suppress(OSError), log.open("rb") as file:  # not written, or locked by its writer
                 file.seek(max(0, log.stat().st_size - 4000))
                 tail += [line for line in file.read().decode(errors="replace").splitlines() if line.strip()][-lines:]
         return (
@@ -99,4 +129,9 @@ class PlayerProcess:
         if sys.platform != "win32":
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        try:
+            self._process.wait(KILL_SECONDS)
+        except subprocess.TimeoutExpired:  # the watchdog is stuck, or the player is, as in a driver
+            self._process.kill()  # on Windows this closes the Job Object
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(KILL_SECONDS)

@@ -4,6 +4,7 @@ A script of the standard library alone. Its standard input is a pipe that only t
 of the file however the trainer dies. It exits with the player's status, or 128 plus the signal that killed the player.
 """
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -12,27 +13,56 @@ import threading
 
 CANNOT_START = 126
 
+if sys.platform == "win32":
+    from ctypes import wintypes
 
-def end_with_trainer(player_id: int) -> None:
+    EXTENDED_LIMIT_INFORMATION, KILL_ON_JOB_CLOSE = 9, 0x2000
+
+    class JobLimits(ctypes.Structure):
+        """JOBOBJECT_EXTENDED_LIMIT_INFORMATION of 64-bit Windows."""
+
+        _fields_ = (("times", ctypes.c_int64 * 2), ("flags", wintypes.DWORD), ("unused", ctypes.c_int64 * 15))
+
+    def bind_descendants() -> None:
+        """Join a Job Object before any child exists. Its one handle closes with this process, which ends them all."""
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel.CreateJobObjectW.restype = kernel.GetCurrentProcess.restype = wintypes.HANDLE
+        job, limits = wintypes.HANDLE(kernel.CreateJobObjectW(None, None)), JobLimits(flags=KILL_ON_JOB_CLOSE)
+        if not (
+            job
+            and kernel.SetInformationJobObject(
+                job, EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits)
+            )
+            and kernel.AssignProcessToJobObject(job, wintypes.HANDLE(kernel.GetCurrentProcess()))
+        ):
+            print(f"The player's children may outlive it: no Job Object. {ctypes.WinError(ctypes.get_last_error())}")
+
+else:
+
+    def bind_descendants() -> None:
+        """A Ray worker kills its own children as it exits, so the watch is kept by a grandchild."""
+        if os.fork() == 0:
+            os.read(0, 1)
+            os.killpg(0, signal.SIGKILL)  # the group holds the watchdog, the player and its children
+
+
+def end_with_trainer(player: subprocess.Popen[bytes]) -> None:
     os.read(0, 1)
-    subprocess.call(["taskkill", "/F", "/T", "/PID", str(player_id)])
+    player.kill()
 
 
 def main() -> int:
-    # A Ray worker kills its own children as it exits, so the watch is kept by a grandchild.
-    if sys.platform != "win32" and os.fork() == 0:
-        os.read(0, 1)
-        os.killpg(0, signal.SIGKILL)  # the group holds the watchdog, the player and its children
+    bind_descendants()
     try:
         player = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
     except OSError as error:
         print(f"The system cannot start {sys.argv[1]}: {error.strerror}. Is it built for this platform?")
         return CANNOT_START
     if sys.platform == "win32":
-        threading.Thread(target=end_with_trainer, args=[player.pid], daemon=True).start()
+        threading.Thread(target=end_with_trainer, args=[player], daemon=True).start()
     status = player.wait()
     return status if status >= 0 else 128 - status
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(ctypes.c_int32(main()).value)  # a crash's status on Windows, such as 0xC0000005, overflows sys.exit
