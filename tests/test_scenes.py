@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from mpe2 import simple_spread_v4
 
 from benchmarks.experts import scripted_scores
 from unity_rl.scenes import SCENES
@@ -102,7 +101,7 @@ def test_tennis_judges_the_left_rackets_shot(ball, rewards, ended):
 
 
 def test_spread_matches_mpe2_step_for_step():
-    reference = simple_spread_v4.parallel_env(continuous_actions=True, local_ratio=0.5)
+    reference = pytest.importorskip("mpe2.simple_spread_v4").parallel_env(continuous_actions=True, local_ratio=0.5)
     scene, rng, collisions = make("spread", 1), np.random.default_rng(0), 0
     for seed in range(4):
         reference.reset(seed=seed)
