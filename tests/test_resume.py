@@ -196,6 +196,8 @@ def test_a_stored_run_of_format_1_resumes_and_exports(tmp_path):
 
 def test_killed_runs_resume_and_leave_no_player(tmp_path):
     faults.kills(tmp_path, rounds=2)
+    if sys.platform == "win32":  # it has no SIGTERM that a process could handle
+        return
     trainer = faults.start(tmp_path, "--resume", "--set", "gif.final=false", "--set", "run.checkpoint_seconds=999")
     before = faults.newest_checkpoint(tmp_path)
     faults.wait_until(lambda: faults.newest_checkpoint(tmp_path) > before, trainer, tmp_path)
