@@ -49,7 +49,8 @@ def export(
         target /= "format-2" if format == 2 else ""
         target /= "" if sample in (None, scored) else "sampled" if sample else "deterministic"
         target = user_path(out) if out else target
-    if sample := scored if sample is None else sample:
+    sample = scored if sample is None else sample
+    if sample:
         require_stochastic(squads)
     models = {behavior: own for squad in squads for behavior, own in squad.export(format, not final, sample).items()}
     if target.suffix == ".onnx":

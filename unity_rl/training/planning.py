@@ -1,6 +1,7 @@
 """Decides, from the settings and the first steps of a scene, which policies learn together and how."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -135,7 +136,7 @@ def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members])
 def _policies(config: Config, specs: Sequence[BrainSpec]) -> dict[str, tuple[BrainSpec, ...]]:
     policies: dict[str, dict[str, BrainSpec]] = {}
     for spec in specs:
-        if not spec.sensed or spec.actions == ActionSpec():
+        if not any(math.prod(spec.sensors[index].shape) for index in spec.sensed) or spec.actions == ActionSpec():
             raise BadInputError(f"{spec.name} has {spec}. A policy needs a sensor and an action: add one in Unity.")
         sharing = policies.setdefault(routing.policy_name(config, spec.behavior), {})
         require_same_brain(next(iter(sharing.values()), spec), spec)
