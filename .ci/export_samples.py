@@ -1,6 +1,6 @@
 """Write a representative set of exports for Unity's importer to judge: `python .ci/export_samples.py FOLDER`.
 
-tests/test_export.py builds its policies here too.
+tests/onnx_export/test_export.py builds its policies here too.
 """
 
 import math
@@ -12,12 +12,12 @@ import torch
 from torch import nn
 
 import unity_rl
-from unity_rl.agents.learner import Context
-from unity_rl.config.algorithms import ALGORITHMS
+from unity_rl.algorithms import ALGORITHMS
 from unity_rl.experience.team import Role, Team
+from unity_rl.runs.plan import Plan
 from unity_rl.spec import ActionSpec, BrainSpec, Records, SensorSpec, policy_inputs
-from unity_rl.training.planning import Plan
-from unity_rl.training.squad import Squad
+from unity_rl.training.storage import Resources
+from unity_rl.training.team_trainer import TeamTrainer
 
 VECTOR, RAYS, BUFFER = SensorSpec("vector", (5,)), SensorSpec("rays", (7,)), SensorSpec("buffer", (4, 3))
 ODD_IMAGE = SensorSpec("camera", (3, 21, 31), pixels=True)
@@ -80,21 +80,21 @@ def random_records(spec, count, seed=0):
     return Records.of(spec, range(count), observations, allowed=allowed)
 
 
-def build_squad(algo, spec, **settings):
+def build_trainer(algo, spec, **settings):
     """An untrained policy, shaken: a fresh one answers nearly zero, which a wrong export would match too."""
     torch.manual_seed(0)
     kind = ALGORITHMS[algo]
     team = Team((Role(spec.behavior, (spec,), 2 if kind.uses_teams else 1),), independent=not kind.uses_teams)
     small = {key: 16 for key in ("replay_size", "rollout_size") if key in kind.model_fields}
     plan = Plan(team, algo, "", kind(**small, **settings).scaled(100, team.size), 1)
-    squad = Squad(plan, Context(100, 1, math.inf, demonstrated=16))
-    squad.seen[spec.behavior] = seen = random_records(spec, 8)
-    (actor,) = squad.learner.actors
-    squad.learner.witness_decisions(0, policy_inputs(spec, seen)["vector"])
+    trainer = TeamTrainer(plan, Resources(100, math.inf, demonstrated=16))
+    trainer.seen[spec.behavior] = seen = random_records(spec, 8)
+    (actor,) = trainer.algorithm.actors
+    actor.encoder.normaliser.update(policy_inputs(spec, seen)["vector"])
     with torch.no_grad():
         for parameter in [*actor.body.parameters(), *actor.head.parameters()]:
             parameter.add_(0.1 * torch.randn_like(parameter))
-    return squad
+    return trainer
 
 
 class UserActor(nn.Module):
@@ -120,10 +120,10 @@ def write_samples(folder):
     """Buffers are in Barracuda's layout, as that is the importer at hand."""
     folder.mkdir(parents=True, exist_ok=True)
     for algo, sensors, actions, model_format, settings in SAMPLES:
-        data = build_squad(algo, brain(sensors, actions), **settings).export(model_format)["Sample"][-1]
+        data = build_trainer(algo, brain(sensors, actions), **settings).export(model_format)["Sample"][-1]
         (folder / f"{algo}-{sensors}-{actions}-format{model_format}.onnx").write_bytes(data)
     for algo, model_format in SAMPLING:
-        (data,) = build_squad(algo, brain("vector", "hybrid")).export(model_format, sample=True)["Sample"]
+        (data,) = build_trainer(algo, brain("vector", "hybrid")).export(model_format, sample=True)["Sample"]
         (folder / f"{algo}-sampled-format{model_format}.onnx").write_bytes(data)
     unity_rl.export_actor(UserActor(), folder / "user-continuous.onnx", 8)
     unity_rl.export_actor(UserActor(), folder / "user-hybrid.onnx", [5, 3], branches=[3])

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from unity_rl.scenes import SCENES
-from unity_rl.scenes.academy import Academy
-from unity_rl.scenes.scene import Scene
+from unity_rl.scenes.common.scene import Scene
+from unity_rl.scenes.player.academy import Academy
 from unity_rl.spec import Actions, Array
 
 POLICIES = ("expert", "random", "idle")

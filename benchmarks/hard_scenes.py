@@ -15,9 +15,9 @@ import numpy as np
 
 import unity_rl
 from unity_rl.config.loading import parse_assignments
+from unity_rl.evaluation.demos import record_episodes
 from unity_rl.scenes import SCENES
-from unity_rl.scenes.academy import Academy
-from unity_rl.training.demonstrating import record_episodes
+from unity_rl.scenes.player.academy import Academy
 
 DEMONSTRATIONS = 10  # episodes of the scripted expert
 STATISTICS = {"hallway": "Hallway/Right", "grid-sparse": "Grid/Goal"}  # for other scenes, the return
@@ -53,7 +53,12 @@ def record_expert(scene, seed, path):
 
 def measure(name, seed, out, overrides):
     case, run_id = CASES[name], f"{name}-{seed}"
-    settings = {"run.threads": 1, "gif.final": False, "env.in_process": True, "run.steps": SCENES[case.env].steps}
+    settings = {
+        "run.threads": 1,
+        "gif.final": False,
+        "env.in_process": True,
+        "run.steps": SCENES[case.env].preset["steps"],
+    }
     for part in case.parts:
         settings[f"agent.{part}"] = {}
         if part in ("gail", "cloning"):

@@ -8,10 +8,10 @@ from statistics import fmean
 import numpy as np
 
 import unity_rl
-from unity_rl.scenes.academy import Academy
+from unity_rl.evaluation.demos import record_episodes
 from unity_rl.scenes.grid import CELLS, LEADS_TO, MOVES, SIDE, Grid, GridVector
+from unity_rl.scenes.player.academy import Academy
 from unity_rl.spec import Actions, best_allowed
-from unity_rl.training.demonstrating import record_episodes
 
 PYRAMIDS = Path(__file__).resolve().parents[2] / "shared/unity-samples/ExpertPyramid.demo"
 RIGHT = 4
@@ -71,7 +71,7 @@ def goal_rate_behind_wall(choose, seed):
 
 def forbidden(seed, out):
     """Planning needs to have seen where other moves lead, and what they cost, so this expert is the softmax one."""
-    from unity_rl.export.model import Model
+    from unity_rl.onnx_export.model import Model
 
     record_expert(GridVector, seed, out / "softmax.demo", 4000, softmax=True)
     settings = {"run.threads": 1, "agent.gamma": 0.95, "agent.least_log_probability": -15}

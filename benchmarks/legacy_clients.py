@@ -20,9 +20,9 @@ import grpc
 import numpy as np
 
 from unity_rl.scenes import SCENES
-from unity_rl.scenes.academy import Academy
-from unity_rl.scenes.launcher import write_launcher
-from unity_rl.scenes.options import parse_options
+from unity_rl.scenes.player.academy import Academy
+from unity_rl.scenes.player.launcher import write_launcher
+from unity_rl.scenes.player.options import parse_options
 from unity_rl.spec import Actions
 
 CLIENTS = {

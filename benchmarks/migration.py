@@ -12,11 +12,11 @@ from statistics import fmean
 import numpy as np
 
 import unity_rl
-from unity_rl.export.model import Model
-from unity_rl.export.policy import Policy
+from unity_rl.evaluation.results import WIN, ResultTracker
+from unity_rl.onnx_export.model import Model
+from unity_rl.onnx_export.policy import Policy
 from unity_rl.scenes import SCENES
-from unity_rl.scenes.academy import Academy
-from unity_rl.training.referee import WIN, Referee
+from unity_rl.scenes.player.academy import Academy
 
 ROOT = Path(__file__).resolve().parent.parent
 BALL_FILES = {f"ball-{name}": f"official-3DBall-{name}.yaml" for name in ("ppo", "sac", "randomize")}
@@ -26,7 +26,10 @@ MATCHES = 500
 
 def ball(file, seed, results):
     """The file is unchanged. The run stops at the scene's target, and another seed then scores its exported model."""
-    settings = QUIET | {"env.args": ["--behavior-name", "3DBall"], "run.target_return": SCENES["ball"].target_return}
+    settings = QUIET | {
+        "env.args": ["--behavior-name", "3DBall"],
+        "run.target_return": SCENES["ball"].preset["target_return"],
+    }
     if "randomize" in file.name:  # a few episodes can miss the hard sizes, and pass by luck
         settings |= {"eval.episodes": 36, "eval.every": 120_000}
     began = time.process_time()
@@ -39,11 +42,11 @@ def ball(file, seed, results):
 def win_rate(behavior, models, seed):
     """Over the first match of each arena. The scripted expert plays a behaviour that has no model."""
     academy = Academy(SCENES["soccer"](MATCHES, np.random.default_rng(seed)))
-    policy, referee = Policy(academy.brains, {name: [Model(path)] for name, path in models.items()}), Referee()
+    policy, results = Policy(academy.brains, {name: [Model(path)] for name, path in models.items()}), ResultTracker()
     step, points = academy.reset(), {}
     agents = sum(len(part.decisions) for brain, part in step.brains.items() if brain.startswith(behavior))
     while len(points) < agents:
-        points = {r.agent: r.points for r in referee.update(step) if r.brain.startswith(behavior)} | points
+        points = {r.agent: r.points for r in results.update(step) if r.brain.startswith(behavior)} | points
         played = policy.act(step.only(policy.models_for))
         step = academy.step(academy.expert_actions() | played)
     return 100 * fmean(own == WIN for own in points.values())

@@ -17,7 +17,7 @@ from statistics import fmean, median
 
 import psutil
 
-from unity_rl.scenes.launcher import write_launcher
+from unity_rl.scenes.player.launcher import write_launcher
 
 WORKLOADS = Path(__file__).resolve().parent / "workloads"
 OFFICIAL = Path(__file__).resolve().parents[2] / "shared/unity-samples/configs"

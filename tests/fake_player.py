@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 from unity_rl.adapters.opening import open_players
-from unity_rl.config.settings import EnvSettings
+from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Actions
 
 MODERN = "/communicator_objects.UnityToExternalProto/Exchange"

@@ -11,11 +11,11 @@ from tests import fake_trial
 from tests.ray_cluster import ADDRESS, HEAD, WORKER, Cluster, eventually, is_running, kill, players
 from unity_rl.adapters.opening import open_players
 from unity_rl.adapters.remote.cluster import connected
-from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import BadInputError
-from unity_rl.scenes.launcher import write_launcher
+from unity_rl.scenes.player.launcher import write_launcher
+from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Actions, player_of
-from unity_rl.training.sweeps import processes
+from unity_rl.sweeps import processes
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from pathlib import Path
 from unity_rl.errors import FileHeldError
 
 log = logging.getLogger(__name__)
+PathLike = str | os.PathLike[str]
 RETRY_SECONDS = (0.02, 0.1, 0.3, 0.6, 0)  # a virus scanner or an indexer lets go within moments
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
@@ -65,3 +66,9 @@ def safe_name(name: str) -> str:
     if plain == name and name and not _RESERVED_ON_WINDOWS.fullmatch(name):
         return name
     return f"{plain.replace('.', '_')}-{zlib.crc32(name.encode()):08x}"
+
+
+def user_path(text: PathLike) -> Path:
+    """A path as people write it: with `~`, and perhaps with Windows separators on another system."""
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    return path if os.path.lexists(path) or "\\" not in str(text) else user_path(str(text).replace("\\", "/"))

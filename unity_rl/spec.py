@@ -241,6 +241,16 @@ class Step:
     def abandons(self, agent_id: int) -> bool:
         return player_of(agent_id) in self.restarted or agent_id in self.dropped
 
+    def shows_the_same(self, other: "Step", observations: bool = False) -> bool:
+        """Whether the same agents end and decide in both and, if asked, see the same."""
+
+        def shown(step: Step) -> list[object]:
+            parts = [records for part in step.brains.values() for records in part]
+            seen = [values.tobytes() for records in parts if observations for values in records.observations]
+            return [*step.brains, *(records.ids.tobytes() for records in parts), *seen]
+
+        return shown(self) == shown(other)
+
     def only(self, keep: Callable[[str], bool]) -> "Step":
         """The same step with some of its brains."""
         brains = {brain: part for brain, part in self.brains.items() if keep(brain)}
@@ -253,7 +263,7 @@ class Actions:
 
     continuous: Array  # (agents, size) float32
     discrete: Array  # (agents, branches) integers
-    notes: Mapping[str, Array] = field(default_factory=dict)  # what the learner wants stored beside each action
+    notes: Mapping[str, Array] = field(default_factory=dict)  # what the algorithm wants stored beside each action
 
     def take(self, rows: Array | slice) -> "Actions":
         return Actions(self.continuous[rows], self.discrete[rows], {k: v[rows] for k, v in self.notes.items()})

@@ -65,14 +65,14 @@ def filled(agents, width, algo, rows, **settings):
 
 
 def time_update(agent, sampling=True):
-    (squad,) = agent.squads
-    fixed = squad.learner.sample()
+    (trainer,) = agent.trainers
+    fixed = trainer.algorithm.sample()
 
     def update():
-        squad.learner.updates += 1
-        squad.learner.update(squad.learner.sample() if sampling else fixed)
+        trainer.algorithm.updates += 1
+        trainer.algorithm.update(trainer.algorithm.sample() if sampling else fixed)
 
-    from unity_rl.training.hardware import flushing_denormals
+    from unity_rl.hardware import flushing_denormals
 
     with flushing_denormals():
         return milliseconds_each(update)
@@ -114,7 +114,7 @@ def sleeping(players, update_ms):
     """Decisions a second from players that sleep 20 ms a step, with that much learning for each exchange."""
     with unity_rl.open_env("spread", num_envs=int(players), num_areas=4, args=["--sleep-ms", "20"]) as env:
         agent = unity_rl.make_agent(env, "ddpg", settings={"agent.warmup_steps": 0})
-        (squad,), steps = agent.squads, [env.reset()]
+        (trainer,), steps = agent.trainers, [env.reset()]
 
         def turn():
             step = steps.pop()
@@ -122,8 +122,8 @@ def sleeping(players, update_ms):
             env.send(actions)
             until = time.perf_counter() + float(update_ms) / 1000
             agent.observe(step, actions)
-            while time.perf_counter() < until and squad.learner.streams.transitions:
-                squad.learner.update(squad.learner.sample())
+            while time.perf_counter() < until and trainer.buffer.transitions:
+                trainer.algorithm.update(trainer.algorithm.sample())
             steps.append(env.receive())
 
         milliseconds_each(turn, 0.5)

@@ -11,8 +11,8 @@ import numpy as np
 
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.pool import Pool
-from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import BadInputError, RunError, suggest
+from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import (
     Actions,
     Array,

@@ -7,9 +7,9 @@ import numpy as np
 
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.unity.observations import is_record_only
-from unity_rl.config.settings import EnvSettings
-from unity_rl.scenes.academy import Academy
-from unity_rl.scenes.options import PlayerOptions
+from unity_rl.scenes.player.academy import Academy
+from unity_rl.scenes.player.options import PlayerOptions
+from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Actions, Array, BrainSpec, Parameters, Step, drawer_of
 
 

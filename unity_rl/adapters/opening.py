@@ -13,10 +13,10 @@ from unity_rl.adapters.in_process import InProcessScene
 from unity_rl.adapters.pool import Pool
 from unity_rl.adapters.unity.player import UnityPlayer
 from unity_rl.adapters.unity.process import BUILDS_FOLDER, find_build
-from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.scenes import SCENES
-from unity_rl.scenes.options import parse_options
+from unity_rl.scenes.player.options import parse_options
+from unity_rl.settings.config import ENGINE_KEYS, EnvSettings
 
 Launch = Callable[[int, int], Env]  # from a player's number and its seed
 

@@ -71,6 +71,19 @@ def _scores(scores: dict[str, Any]) -> list[str]:
     ]
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"unity-rl {unity_rl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 @app.command(epilog=_PLAYER_ARGUMENTS)
 def train(
     context: Context,
@@ -112,8 +125,15 @@ def train(
     assignments: Set = None,
 ) -> None:
     """Train, and export the best policy. It takes mlagents-learn's files and flags too."""
-    named = {"env": env, "algo": algo, "steps": steps, "seed": seed, "run_id": run_id, "results_dir": results_dir}
-    mode = {"resume": resume, "force": force, "inference": inference, "deterministic": deterministic}
+    named: dict[str, Any] = {
+        "env": env,
+        "algo": algo,
+        "steps": steps,
+        "seed": seed,
+        "run_id": run_id,
+        "results_dir": results_dir,
+    }
+    mode: dict[str, Any] = {"resume": resume, "force": force, "inference": inference, "deterministic": deterministic}
     settings: dict[str, Any] = {"agent.self_play": {}} if self_play else {}
     settings |= _settings(context, assignments)
     upstream.note_idle_flags(context.params)
@@ -125,7 +145,7 @@ def train(
             f"{held['commonest_action_agreement']:.1%}). KL: {held['kl']:.3f} (cloning {held['cloning_kl']:.3f})."
         )
     if run.models:
-        from unity_rl.training.exporting import PLAYS
+        from unity_rl.api.export import PLAYS
 
         other = (
             f"`unity-rl export --{'deterministic' if run.samples else 'sample'}` writes a SAC or PPO run's other form."
@@ -158,7 +178,13 @@ def evaluate(
     """Score a run or ONNX files, or play two against each other."""
     if not against and len(source) == 2 and not any(name.lower().endswith(".onnx") for name in source):
         source, against = source[:1], source[1:]
-    named = {"episodes": episodes, "max_steps": max_steps, "realtime": realtime, "sample": sample, "final": final}
+    named: dict[str, Any] = {
+        "episodes": episodes,
+        "max_steps": max_steps,
+        "realtime": realtime,
+        "sample": sample,
+        "final": final,
+    }
     settings = _settings(context, assignments)
     result = unity_rl.evaluate(source, against=against or None, env=env, seed=seed, **named, settings=settings)
     outcomes = result.outcomes if against else {}
@@ -195,7 +221,14 @@ def record(
     assignments: Set = None,
 ) -> None:
     """Record a run or ONNX files as a GIF, or as a Unity demonstration."""
-    named = {"out": out, "demo": demo, "episodes": episodes, "above": above, "sample": sample, "final": final}
+    named: dict[str, Any] = {
+        "out": out,
+        "demo": demo,
+        "episodes": episodes,
+        "above": above,
+        "sample": sample,
+        "final": final,
+    }
     result = unity_rl.record(source, env=env, seed=seed, **named, settings=_settings(context, assignments))
     count = len(result.returns)
     _say(f"Wrote {result.path}: {count} episode(s), mean return {sum(result.returns) / count:.4g}")
@@ -212,9 +245,12 @@ def export(
     sample: Sample = None,
 ) -> None:
     """Write a run's ONNX files again, from its checkpoint."""
-    from unity_rl.training.exporting import export
-
-    _say(*(f"Model for Unity: {path}" for path in export(run, out, format=model_format, final=final, sample=sample)))
+    _say(
+        *(
+            f"Model for Unity: {path}"
+            for path in unity_rl.export(run, out, format=model_format, final=final, sample=sample)
+        )
+    )
 
 
 @app.command(epilog=_PLAYER_ARGUMENTS)

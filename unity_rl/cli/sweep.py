@@ -1,6 +1,6 @@
 """The `sweep` command."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Context, Option
@@ -41,7 +41,13 @@ def sweep(
 
     flags = {"env.path": env, "agent.algo": algo, "run.steps": steps, "run.seed": seed}
     settings = _settings(context, assignments) | {key: value for key, value in flags.items() if value is not None}
-    named = {"seeds": seeds, "samples": samples, "jobs": jobs, "run_id": run_id, "results_dir": results_dir}
+    named: dict[str, Any] = {
+        "seeds": seeds,
+        "samples": samples,
+        "jobs": jobs,
+        "run_id": run_id,
+        "results_dir": results_dir,
+    }
     # A bare key is given an empty value, so that its refusal speaks of varying and not of --set.
     varied = parse_assignments(text if "=" in text else f"{text}=" for text in vary or [])
     result = unity_rl.sweep(config, vary=varied, **named, ray=address, settings=settings, resume=resume, force=force)

@@ -1,1 +1,1 @@
-"""Typed, frozen settings, and the ways that they come in."""
+"""From files, flags and presets to the settings of each behaviour."""

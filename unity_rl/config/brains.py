@@ -6,10 +6,11 @@ from typing import Any
 
 from pydantic import field_validator
 
-from unity_rl.config.algorithms import ALGORITHMS, AgentSettings
-from unity_rl.config.section import Key, Section, Sources, Whole, locate, setting, validate
-from unity_rl.config.settings import DEFAULT_STEPS, Config, SelfPlaySettings
+from unity_rl.algorithms import ALGORITHMS
 from unity_rl.errors import BadInputError, suggest
+from unity_rl.settings.agent import AgentSettings
+from unity_rl.settings.config import DEFAULT_STEPS, Config, SelfPlaySettings
+from unity_rl.settings.section import Key, Section, Sources, Whole, locate, setting, validate
 from unity_rl.spec import ActionSpec
 
 # Keys that say what a brain is played by, rather than how it learns.

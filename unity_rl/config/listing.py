@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterator
 from typing import get_args
 
-from unity_rl.config.algorithms import ALGORITHMS
+from unity_rl.algorithms import ALGORITHMS
 from unity_rl.config.brains import ROUTING_KEYS, Regime
-from unity_rl.config.parameters import Criteria, Lesson
-from unity_rl.config.section import Section
-from unity_rl.config.settings import Config, SelfPlaySettings
 from unity_rl.config.sweeps import SweepSettings
 from unity_rl.errors import BadInputError, suggest
+from unity_rl.settings.config import Config, SelfPlaySettings
+from unity_rl.settings.parameters import Criteria, Lesson
+from unity_rl.settings.section import Section
 
 
 def _lines(prefix: str, kind: type[Section]) -> Iterator[str]:

@@ -4,26 +4,19 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from unity_rl.config.brains import check_early
 from unity_rl.config.mlagents import translation
 from unity_rl.config.mlagents.remarks import Remark, Remarks
 from unity_rl.config.mlagents.translation import Mode
-from unity_rl.config.section import Key, overlaid, validate
-from unity_rl.config.settings import Config
 from unity_rl.config.yaml_reader import Document, read_document
 from unity_rl.errors import BadInputError
+from unity_rl.files import PathLike, user_path
+from unity_rl.settings.config import Config
+from unity_rl.settings.section import Key, overlaid, validate
 
 log = logging.getLogger(__name__)
-PathLike = str | os.PathLike[str]
-
-
-def user_path(text: PathLike) -> Path:
-    """A path as people write it: with `~`, and perhaps with Windows separators on another system."""
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
-    return path if os.path.lexists(path) or "\\" not in str(text) else user_path(str(text).replace("\\", "/"))
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

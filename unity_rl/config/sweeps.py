@@ -9,10 +9,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from unity_rl.config.loading import PathLike, user_path
-from unity_rl.config.section import Key, Section, Whole, setting, validate
 from unity_rl.config.yaml_reader import read_document
 from unity_rl.errors import BadInputError
+from unity_rl.files import PathLike, user_path
+from unity_rl.settings.section import Key, Section, Whole, setting, validate
 
 MAX_TRIALS = 10_000
 Source = PathLike | Mapping[str, Any] | None

@@ -1,15 +1,16 @@
 """Reads YAML as people save it. Scalars stay text, so each setting's own type decides what `5e5`, `010` or `no` is."""
 
-import codecs
+import json
 import re
 import unicodedata
 from pathlib import Path
 from typing import Any
 
 import yaml
+from bs4.dammit import UnicodeDammit
 
-from unity_rl.config.section import Key
 from unity_rl.errors import BadInputError
+from unity_rl.settings.section import Key
 
 MAX_BYTES = 2**20
 MAX_VALUES = 100_000  # after aliases are expanded
@@ -95,21 +96,6 @@ def read_document(path: Path) -> Document:
         raise BadInputError(f"Cannot read the configuration {path}: {error.strerror}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise BadInputError(f"{path} is over {MAX_BYTES // 2**20} MiB, too large for a configuration. Check the path.")
+    text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"]).unicode_markup or ""
     # Text pasted from a web page is often indented with no-break spaces.
-    return Document(_decode(data, path).replace("\u00a0", " "), str(path))
-
-
-def _decode(data: bytes, path: Path) -> str:
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif 0 in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    for candidate in (encoding, "cp1252"):  # the second is what old Windows editors call ANSI
-        try:
-            return data.decode(candidate)
-        except UnicodeDecodeError:
-            continue
-    raise BadInputError(f"{path} is not text. Save it as UTF-8.")
+    return Document(text.replace("\u00a0", " "), str(path))

@@ -1,4 +1,4 @@
-"""Single agents' decisions, whatever their team: picked from streams, or from demonstrations."""
+"""Single agents' decisions, whatever their team: picked from a buffer, or from demonstrations."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unity_rl.devices import upload
-from unity_rl.experience.streams import ACTED, PRESENT, Streams
+from unity_rl.experience.buffer import ACTED, PRESENT, TrajectoryBuffer
+from unity_rl.hardware import upload
 from unity_rl.spec import Array
 
 
@@ -27,14 +27,14 @@ def _tensor(values: Array, device: torch.device) -> Tensor:
 class Played:
     """The decisions of one role whose outcomes lie between these rows and the rows that follow them."""
 
-    def __init__(self, streams: Streams, role: int, span: slice, rows: Array, following: Array) -> None:
-        now, then = (streams.columns["flags"][some, span] for some in (rows, following))
+    def __init__(self, buffer: TrajectoryBuffer, role: int, span: slice, rows: Array, following: Array) -> None:
+        now, then = (buffer.columns["flags"][some, span] for some in (rows, following))
         ended = ~then[..., PRESENT]
         # A member that holds its action while others decide has no outcome yet.
         settled = now[..., PRESENT] & (then[..., ACTED] | ended) & (rows != following)[:, None]
         self.positions, self.slots = np.nonzero(settled)
         self._rows, self._following, self._ended = rows[self.positions], following[self.positions], ended[settled]
-        self._columns = streams.of_role(role)
+        self._columns = buffer.of_role(role)
 
     def __len__(self) -> int:
         return len(self.slots)

@@ -1,4 +1,4 @@
-"""Where a batch's columns are gathered: in the streams' own arrays, or in a copy of them on the accelerator."""
+"""Where a batch's columns are gathered: in the buffer's own arrays, or in a copy of them on the accelerator."""
 
 import logging
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unity_rl.devices import upload
-from unity_rl.experience.streams import Streams
+from unity_rl.experience.buffer import TrajectoryBuffer
+from unity_rl.hardware import upload
 from unity_rl.spec import Array
 
 log = logging.getLogger(__name__)
@@ -16,12 +16,12 @@ UPLOAD_BYTES = 32 * 2**20
 
 
 class HostColumns:
-    def __init__(self, streams: Streams, device: torch.device) -> None:
-        self._streams, self._device = streams, device
+    def __init__(self, buffer: TrajectoryBuffer, device: torch.device) -> None:
+        self._buffer, self._device = buffer, device
 
     def gather(self, names: Mapping[str, str], rows: Array, slots: Array | None) -> dict[str, Tensor]:
         """Those columns under new names, as (slots, batch, ...). `slots` is (batch, slots), or None for all."""
-        columns = self._streams.columns
+        columns = self._buffer.columns
         if slots is None:
             return {
                 new: upload(columns[name].take(rows, 0).swapaxes(0, 1), self._device) for new, name in names.items()
@@ -32,41 +32,41 @@ class HostColumns:
 class DeviceColumns(HostColumns):
     """Each row crosses to the device once, and a batch then costs only its row numbers."""
 
-    def __init__(self, streams: Streams, device: torch.device) -> None:
-        super().__init__(streams, device)
+    def __init__(self, buffer: TrajectoryBuffer, device: torch.device) -> None:
+        super().__init__(buffer, device)
         self._copies = {
             name: torch.zeros(column.shape, dtype=torch.from_numpy(column).dtype, device=device)
-            for name, column in streams.columns.items()
+            for name, column in buffer.columns.items()
         }
-        self._copied = np.zeros_like(streams.written)
+        self._copied = np.zeros_like(buffer.written)
 
     def gather(self, names: Mapping[str, str], rows: Array, slots: Array | None) -> dict[str, Tensor]:
         self._catch_up()
         at = upload(rows, self._device)
         if slots is None:
             return {new: self._copies[name][at].transpose(0, 1).contiguous() for new, name in names.items()}
-        seats = upload(slots.T, self._device)
-        return {new: self._copies[name][at, seats] for new, name in names.items()}
+        slot_ids = upload(slots.T, self._device)
+        return {new: self._copies[name][at, slot_ids] for new, name in names.items()}
 
     def _catch_up(self) -> None:
-        streams = self._streams
-        if np.array_equal(self._copied, streams.written):
+        buffer = self._buffer
+        if np.array_equal(self._copied, buffer.written):
             return
-        fresh = streams.row_of(streams.serials_since(self._copied))
-        for rows in np.array_split(fresh, len(fresh) * streams.row_bytes // UPLOAD_BYTES + 1):
+        fresh = buffer.row_of(buffer.serials_since(self._copied))
+        for rows in np.array_split(fresh, len(fresh) * buffer.row_bytes // UPLOAD_BYTES + 1):
             at = upload(rows, self._device)
             for name, copy in self._copies.items():
-                copy.index_copy_(0, at, upload(streams.columns[name][rows], self._device))
-        self._copied = streams.written.copy()
+                copy.index_copy_(0, at, upload(buffer.columns[name][rows], self._device))
+        self._copied = buffer.written.copy()
 
 
-def columns_for(streams: Streams, device: torch.device) -> HostColumns:
+def columns_for(buffer: TrajectoryBuffer, device: torch.device) -> HostColumns:
     if device.type == "cpu":
-        return HostColumns(streams, device)
-    needed = sum(column.nbytes for column in streams.columns.values())
-    # Apple's GPU shares the machine's memory, of which the streams may have taken half.
+        return HostColumns(buffer, device)
+    needed = sum(column.nbytes for column in buffer.columns.values())
+    # Apple's GPU shares the machine's memory, of which the buffer may have taken half.
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 2 * 2**30
     if needed <= free / 2:
-        return DeviceColumns(streams, device)
+        return DeviceColumns(buffer, device)
     log.info(f"Replay takes {needed / 1e9:.1f} GB, too much for {device}, so each batch is copied there instead.")
-    return HostColumns(streams, device)
+    return HostColumns(buffer, device)

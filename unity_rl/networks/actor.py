@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from unity_rl.config.algorithms import AgentSettings
-from unity_rl.devices import upload
+from unity_rl.hardware import upload
 from unity_rl.networks.encoders import Encoder
 from unity_rl.networks.heads import Head
 from unity_rl.networks.mlp import MLP
+from unity_rl.settings.agent import AgentSettings
 from unity_rl.spec import Actions, Array, BrainSpec
 
 

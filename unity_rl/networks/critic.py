@@ -6,15 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unity_rl.config.algorithms import AgentSettings
 from unity_rl.networks.mlp import MLP
+from unity_rl.settings.agent import AgentSettings
 
 
 class TeamView(nn.Module):
     """Arranges the members' inputs as each slot's critic sees them.
 
     A central view holds every member, the viewer first within its role, so that a shared critic learns from all slots
-    alike. It ends with the viewer's slot as a one-hot, so that such a critic can still tell them apart.
+    alike. It ends with the viewer's slot as a one-hot, so that such a critic can still tell them apart. For two
+    strikers and a goalie, with each member's input followed by its presence:
+
+        slot 0 sees   striker 0, striker 1, goalie, 1 0 0
+        slot 1 sees   striker 1, striker 0, goalie, 0 1 0
+        slot 2 sees   striker 0, striker 1, goalie, 0 0 1
     """
 
     sources: Tensor

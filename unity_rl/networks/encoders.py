@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unity_rl.config.algorithms import AgentSettings
 from unity_rl.networks.graph import Graph
 from unity_rl.networks.normaliser import Normaliser
+from unity_rl.settings.agent import AgentSettings
 from unity_rl.spec import BrainSpec
 
 

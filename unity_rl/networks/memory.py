@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unity_rl.config.algorithms import AgentSettings, PPOSettings
 from unity_rl.networks.actor import Actor
 from unity_rl.networks.graph import Graph
 from unity_rl.networks.heads import Head
+from unity_rl.settings.agent import AgentSettings, MemorySettings
 from unity_rl.spec import Array, BrainSpec
 
 
@@ -67,9 +67,10 @@ class RecurrentActor(Actor):
     """Like the encoder, the memory is one for each policy, and the critics read it too."""
 
     def __init__(self, spec: BrainSpec, settings: AgentSettings, layers: Sequence[int], head: Head, copies: int = 1):
-        assert isinstance(settings, PPOSettings) and settings.memory
-        super().__init__(spec, settings, layers, head, copies, recalled=settings.memory.size // 2)
-        self.memory = Memory(self.encoder.size, settings.memory.size, settings.memory.sequence_length)
+        memory = getattr(settings, "memory", None)
+        assert isinstance(memory, MemorySettings)
+        super().__init__(spec, settings, layers, head, copies, recalled=memory.size // 2)
+        self.memory = Memory(self.encoder.size, memory.size, memory.sequence_length)
         self.senses.append(self.memory)
 
     def decide(self, inputs: Mapping[str, Array], slots: Array | None = None) -> tuple[Tensor, Tensor]:

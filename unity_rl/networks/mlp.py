@@ -6,8 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from unity_rl.config.algorithms import AgentSettings
 from unity_rl.networks.graph import Graph
+from unity_rl.settings.agent import AgentSettings
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,

@@ -2,11 +2,11 @@
 
 from unity_rl.scenes.arms import Arms
 from unity_rl.scenes.ball import Ball
+from unity_rl.scenes.common.scene import Scene
 from unity_rl.scenes.forage import Forage
 from unity_rl.scenes.grid import Grid, GridSparse, GridVector
 from unity_rl.scenes.hallway import Hallway
 from unity_rl.scenes.herd import Herd
-from unity_rl.scenes.scene import Scene
 from unity_rl.scenes.signal import Signal
 from unity_rl.scenes.soccer import Soccer
 from unity_rl.scenes.spread import Spread

@@ -1,5 +1,5 @@
 import sys
 
-from unity_rl.scenes.player import main
+from unity_rl.scenes.player.client import main
 
 sys.exit(main(sys.argv[1:]))

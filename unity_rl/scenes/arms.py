@@ -1,10 +1,13 @@
 """Five jointed arms follow moving targets: a task of Crawler's size. Each arm has its own frame, pointing along x."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import numpy as np
 from PIL import Image
 
-from unity_rl.scenes.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, PURPLE, RED, Canvas
-from unity_rl.scenes.scene import Cast, Outcome, Scene, continuous, length, vector_brain
+from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, PURPLE, RED, Canvas
+from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, length, vector_brain
 from unity_rl.spec import Actions, ActionSpec, Array
 
 ARMS, JOINTS, LINK, LIMIT = 5, 4, 0.25, 0.8
@@ -21,8 +24,8 @@ def _links(angles: Array) -> Array:
 
 class Arms(Scene):
     casts = (Cast(vector_brain("Arms?team=0", 24 * ARMS, ActionSpec(ARMS * JOINTS))),)
-    default_arenas, max_ticks, steps = 10, 100, 1_000_000
-    target_return = 7.5
+    default_arenas, max_ticks = 10, 100
+    preset: ClassVar[Mapping[str, float]] = {"steps": 1_000_000, "target_return": 7.5}
 
     def build(self) -> None:
         self.angles, self.speeds, self.phases, self.paces = np.zeros((4, self.arenas, ARMS, JOINTS))

@@ -1,13 +1,14 @@
 """Unity's 3DBall: tilt a cube so that a ball stays on top."""
 
+from collections.abc import Mapping
 from itertools import product
 from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
-from unity_rl.scenes.canvas import INK, ORANGE, Canvas
-from unity_rl.scenes.scene import Cast, Outcome, Scene, continuous, length, vector_brain
+from unity_rl.scenes.common.canvas import INK, ORANGE, Canvas
+from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, length, vector_brain
 from unity_rl.spec import Actions, ActionSpec, Array
 
 TICK = 0.02
@@ -49,7 +50,7 @@ def _matrices(rotation: Array) -> Array:
 class Ball(Scene):
     casts = (Cast(vector_brain("Ball?team=0", 8, ActionSpec(2))),)
     default_arenas, max_ticks, decision_period, sets_reward = 12, 5000, 5, True
-    steps, target_return = 200_000, 99.0
+    preset: ClassVar[Mapping[str, float]] = {"steps": 200_000, "target_return": 99.0}
     parameters: ClassVar = {"mass": 1.0, "scale": 1.0, "gravity": 9.81}
 
     def build(self) -> None:

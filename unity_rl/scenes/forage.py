@@ -1,10 +1,13 @@
 """Walk about, grab food and leave poison: hybrid actions and a buffer sensor."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import numpy as np
 from PIL import Image
 
-from unity_rl.scenes.canvas import BLUE, FLOOR, GREEN, INK, RED, YELLOW, Canvas
-from unity_rl.scenes.scene import Cast, Outcome, Scene, length
+from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, RED, YELLOW, Canvas
+from unity_rl.scenes.common.scene import Cast, Outcome, Scene, length
 from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, SensorSpec
 
 STRIDE, REACH, REGROWTH = 0.1, 0.2, 5
@@ -15,7 +18,8 @@ SENSORS = SensorSpec("BufferSensor", (8, 4)), SensorSpec("VectorSensor_size2", (
 
 class Forage(Scene):
     casts = (Cast(BrainSpec("Forager?team=0", SENSORS, ActionSpec(2, (2,)))),)
-    default_arenas, max_ticks, steps = 16, 100, 300_000
+    default_arenas, max_ticks = 16, 100
+    preset: ClassVar[Mapping[str, float]] = {"steps": 300_000}
 
     def build(self) -> None:
         self.position = np.zeros((self.arenas, 1, 2))

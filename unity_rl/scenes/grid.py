@@ -1,10 +1,13 @@
 """Unity's GridWorld: walk to the goal and stay out of the pit. Cells are numbered row by row from the top left."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import numpy as np
 from PIL import Image
 
-from unity_rl.scenes.canvas import BLUE, FLOOR, GREEN, INK, RED, Canvas
-from unity_rl.scenes.scene import Cast, Outcome, Scene, discrete, vector_brain
+from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, RED, Canvas
+from unity_rl.scenes.common.scene import Cast, Outcome, Scene, discrete, vector_brain
 from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, SensorSpec
 
 SIDE, ZOOM = 5, 4
@@ -21,7 +24,8 @@ PIT, GOAL, AGENT = range(3)  # also their colour channels
 
 class Grid(Scene):
     casts = (Cast(BrainSpec("Grid?team=0", (SensorSpec("CameraSensor", (3, 20, 20), pixels=True),), MOVES)),)
-    default_arenas, max_ticks, steps = 9, 30, 100_000
+    default_arenas, max_ticks = 9, 30
+    preset: ClassVar[Mapping[str, float]] = {"steps": 100_000}
 
     def build(self) -> None:
         self.cells = np.zeros((self.arenas, 3), np.int64)
@@ -94,7 +98,8 @@ class GridSparse(Scene):
     """Four rooms in a chain, from any S to one of the Gs. Only the goal pays, and a random walk all but misses it."""
 
     casts = (Cast(vector_brain("Grid?team=0", 4, MOVES)),)
-    default_arenas, max_ticks, steps = 32, 60, 150_000
+    default_arenas, max_ticks = 32, 60
+    preset: ClassVar[Mapping[str, float]] = {"steps": 150_000}
 
     def build(self) -> None:
         self.agent, self.goal = np.zeros((2, self.arenas), np.int64)

@@ -1,12 +1,13 @@
 """A T-maze after Unity's Hallway: a sign at the entrance shows which way to turn at the far end."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
-from unity_rl.scenes.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, PURPLE, Canvas
-from unity_rl.scenes.scene import Cast, Outcome, Scene, discrete, vector_brain
+from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, PURPLE, Canvas
+from unity_rl.scenes.common.scene import Cast, Outcome, Scene, discrete, vector_brain
 from unity_rl.spec import Actions, ActionSpec, Array
 
 WAIT, FORWARD, LEFT, RIGHT = range(4)
@@ -16,7 +17,8 @@ class Hallway(Scene):
     """The hallway is one cell wide and has no clock, so an agent cannot keep the sign in where it stands, or when."""
 
     casts = (Cast(vector_brain("Hallway?team=0", 4, ActionSpec(branches=(4,)))),)
-    default_arenas, max_ticks, steps = 16, 100, 60_000
+    default_arenas, max_ticks = 16, 100
+    preset: ClassVar[Mapping[str, float]] = {"steps": 60_000}
     parameters: ClassVar = {"length": 10.0}
 
     def build(self) -> None:

@@ -1,12 +1,13 @@
 """Herders, who come and go, round up one stray after another. Two work far faster than one."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
-from unity_rl.scenes.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, PURPLE, RED, Canvas
-from unity_rl.scenes.scene import Cast, Outcome, Scene, continuous, length, vector_brain
+from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, PURPLE, RED, Canvas
+from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, length, vector_brain
 from unity_rl.spec import Actions, ActionSpec, Array
 
 SEATS = np.arange(4)
@@ -18,7 +19,8 @@ GATE = (0, -1)
 
 class Herd(Scene):
     casts = (Cast(vector_brain("Herder?team=0", 8, ActionSpec(2)), count=4, group=1),)
-    default_arenas, max_ticks, steps = 8, 100, 200_000
+    default_arenas, max_ticks = 8, 100
+    preset: ClassVar[Mapping[str, float]] = {"steps": 200_000}
     parameters: ClassVar = {"herders": 4.0}
 
     def build(self) -> None:

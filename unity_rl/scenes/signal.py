@@ -1,11 +1,14 @@
 """A speaker that knows the goal tells a listener that can move."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import numpy as np
 from PIL import Image
 
-from unity_rl.scenes.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, Canvas
-from unity_rl.scenes.particles import THRUST, glide, steer
-from unity_rl.scenes.scene import Cast, Outcome, Scene, continuous, discrete, length, vector_brain
+from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, Canvas
+from unity_rl.scenes.common.particles import THRUST, glide, steer
+from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, discrete, length, vector_brain
 from unity_rl.spec import Actions, ActionSpec, Array
 
 REACHED = 0.15
@@ -18,7 +21,8 @@ class Signal(Scene):
         Cast(vector_brain("Speaker?team=0", 3, ActionSpec(branches=(3,))), group=1),
         Cast(vector_brain("Listener?team=0", 11, ActionSpec(2)), group=1),
     )
-    default_arenas, max_ticks, steps = 16, 25, 500_000
+    default_arenas, max_ticks = 16, 25
+    preset: ClassVar[Mapping[str, float]] = {"steps": 500_000}
 
     def build(self) -> None:
         self.position, self.velocity = np.zeros((2, self.arenas, 2))

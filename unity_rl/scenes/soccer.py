@@ -3,11 +3,14 @@
 Long shots stop short of the goal. The goalie covers the striker with the ball, and a pass can catch it out of place.
 """
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import numpy as np
 from PIL import Image
 
-from unity_rl.scenes.canvas import BLUE, INK, ORANGE, Canvas
-from unity_rl.scenes.scene import Cast, Outcome, Scene, length, vector_brain
+from unity_rl.scenes.common.canvas import BLUE, INK, ORANGE, Canvas
+from unity_rl.scenes.common.scene import Cast, Outcome, Scene, length, vector_brain
 from unity_rl.spec import Actions, ActionSpec, Array
 
 GOAL_LINE, TOUCH_LINE, POST = 1.0, 0.75, 0.42
@@ -36,7 +39,8 @@ class Soccer(Scene):
         Cast(vector_brain("Striker?team=0", 12, ActionSpec(0, (3, 3, 4))), count=2, group=1),
         Cast(vector_brain("Goalie?team=1", 10, ActionSpec(0, (3, 3))), group=2),
     )
-    default_arenas, max_ticks, steps = 32, 60, 300_000
+    default_arenas, max_ticks = 32, 60
+    preset: ClassVar[Mapping[str, float]] = {"steps": 300_000}
 
     def build(self) -> None:
         self.strikers = np.zeros((self.arenas, 2, 2))

@@ -1,13 +1,15 @@
 """MPE's simple_spread: three agents cover three landmarks without bumping into each other."""
 
+from collections.abc import Mapping
 from itertools import permutations
+from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
-from unity_rl.scenes.canvas import BLUE, FLOOR, INK, ORANGE, PURPLE, Canvas
-from unity_rl.scenes.particles import THRUST, glide, steer
-from unity_rl.scenes.scene import Cast, Outcome, Scene, continuous, length, vector_brain
+from unity_rl.scenes.common.canvas import BLUE, FLOOR, INK, ORANGE, PURPLE, Canvas
+from unity_rl.scenes.common.particles import THRUST, glide, steer
+from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, length, vector_brain
 from unity_rl.spec import Actions, ActionSpec, Array
 
 RADIUS, STIFFNESS, SOFTNESS = 0.15, 100.0, 1e-3
@@ -18,7 +20,8 @@ PUSHES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])  # each action's d
 
 class Spread(Scene):
     casts = (Cast(vector_brain("Spread?team=0", 18, ActionSpec(5)), count=3, group=1),)
-    default_arenas, max_ticks, steps = 32, 25, 1_000_000
+    default_arenas, max_ticks = 32, 25
+    preset: ClassVar[Mapping[str, float]] = {"steps": 1_000_000}
 
     def build(self) -> None:
         self.position, self.velocity, self.landmarks = np.zeros((3, self.arenas, 3, 2))

@@ -3,11 +3,14 @@
 Each racket lives in its own mirrored frame, with the net at x = 0 and its own half at negative x.
 """
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import numpy as np
 from PIL import Image
 
-from unity_rl.scenes.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, YELLOW, Canvas
-from unity_rl.scenes.scene import Cast, Outcome, Scene, continuous, vector_brain
+from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, YELLOW, Canvas
+from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, vector_brain
 from unity_rl.spec import Actions, ActionSpec, Array
 
 TICK, GRAVITY = 0.1, 9.81
@@ -29,7 +32,8 @@ def _fly(bodies: Array) -> None:
 
 class Tennis(Scene):
     casts = (Cast(vector_brain("Tennis?team=0", 24, ActionSpec(2)), count=2),)
-    default_arenas, max_ticks, steps = 1, 1000, 60_000
+    default_arenas, max_ticks = 1, 1000
+    preset: ClassVar[Mapping[str, float]] = {"steps": 60_000}
 
     def build(self) -> None:
         self.rackets = np.zeros((self.arenas, 2, 4))

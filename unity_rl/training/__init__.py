@@ -1,1 +1,1 @@
-"""The one loop and the public verbs: the only layer that knows all the others."""
+"""The one loop, and the trainers that it drives."""

@@ -3,28 +3,22 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
-import torch
 
 from unity_rl.adapters.base import Env
-from unity_rl.adapters.unity.demos import DemoEpisode, read_demos
-from unity_rl.agents.inverse_q import InverseQ
+from unity_rl.adapters.unity.demos import read_demos
+from unity_rl.algorithms.inverse_q.settings import InverseQSettings
 from unity_rl.config import brains as routing
-from unity_rl.config.algorithms import InverseQSettings
-from unity_rl.config.settings import Config
 from unity_rl.errors import BadInputError
-from unity_rl.files import safe_name
-from unity_rl.spec import Actions, Array, BrainStep, Records, Step, policy_inputs
-from unity_rl.training.agent import Agent
-from unity_rl.training.resuming import Resumption
-from unity_rl.training.trainer import Session, Trainer
+from unity_rl.settings.config import Config
+from unity_rl.spec import Actions, Array, BrainStep, Parameters, Records, Step
+from unity_rl.training.trainer_group import Resumption, TrainerGroup
 
 log = logging.getLogger(__name__)
 Constraints = Callable[[Sequence[Array]], Array]  # from each sensor's observations to the permitted choices
 CHUNK = 256
-JUDGINGS = 20
 
 
 def imitates(config: Config) -> bool:
@@ -61,7 +55,7 @@ class Demonstrations:
         held = min(max(round(len(episodes) * settings.held_out), 1), len(episodes) - 1)
         self.training, self.held_out = episodes[:-held], episodes[-held:]
 
-    def make_agent(self, config: Config, env: Env | None, resumption: Resumption | None) -> Agent:
+    def build_trainers(self, config: Config, env: Env | None, resumption: Resumption | None) -> "OfflineTrainers":
         """With a scene, the policy takes the name and the runtime of the brain that the demonstrations fit."""
         if env:
             fitting = [spec for spec in env.brains.values() if spec.fits(self.spec)]
@@ -77,7 +71,11 @@ class Demonstrations:
             file.take_float_order(self.spec if env else None)
         first = Step({self.spec.name: BrainStep(Records.empty(self.spec), self.training[0].records(0, 1))})
         rows = sum(len(episode) + 1 for episode in self.training)
-        return Agent({self.spec.name: self.spec}, config, [first], resumption, rows)
+        group = OfflineTrainers({self.spec.name: self.spec}, config, [first], resumption, rows)
+        (trainer,) = group.trainers
+        for step, actions in () if trainer.buffer.written.any() else self.steps():
+            trainer.store(step, actions)
+        return group
 
     def steps(self) -> Iterator[tuple[Step, dict[str, Actions]]]:
         """The training episodes as a player would have sent them, side by side, with the expert's answers."""
@@ -122,63 +120,24 @@ class Demonstrations:
         return permitted
 
 
-def _chunks(episodes: Sequence[DemoEpisode]) -> Iterator[tuple[Records, Actions]]:
-    parts = [
-        (episode, start, min(start + CHUNK, len(episode)))
-        for episode in episodes
-        for start in range(0, len(episode), CHUNK)
-    ]
-    for episode, start, stop in parts:
-        yield episode.records(start, stop), episode.actions.take(slice(start, stop))
+class OfflineTrainers(TrainerGroup):
+    """The buffer is full from the start, so a round only counts its update."""
+
+    def observe(self, step: Step, actions: Mapping[str, Actions]) -> Step:
+        self.counter.done[self.trained[0]] += 1
+        return step
 
 
-class ImitationTrainer(Trainer):
-    """The best policy scores best in the scene or, without one, is nearest the held-out expert."""
+class NoScene(Env):
+    """What the loop exchanges with: no agent ever reports."""
 
-    def __init__(self, session: Session, demonstrations: Demonstrations) -> None:
-        super().__init__(session)
-        self._demonstrations = demonstrations
-        self._squad = self.agent.squads[0]
-        assert isinstance(self._squad.learner, InverseQ)
-        self._learner = self._squad.learner
-        parts = list(_chunks(demonstrations.held_out))
-        records, self._actions = Records.join([part[0] for part in parts]), Actions.join([part[1] for part in parts])
-        self._held_out = dataclasses.replace(records, allowed=records.allowed | demonstrations.taken(self._actions))
-        seen = np.concatenate([episode.actions.discrete for episode in demonstrations.training])
-        choices, counts = np.unique(seen, axis=0, return_counts=True)
-        self._commonest = float((self._actions.discrete == choices[counts.argmax()]).all(1).mean())
+    def reset(self) -> Step:
+        return Step({})
 
-    def _train(self, _: Step | None) -> str:
-        agent, learner, behavior = self.agent, self._learner, self._demonstrations.spec.behavior
-        if not learner.streams.written.any():
-            for step, actions in self._demonstrations.steps():  # not to be interrupted: a resumed run loads nothing
-                self._squad.observe(step, actions)
-        log.info(f"Learning from {learner.streams.transitions:,} decisions; {len(self._held_out):,} are held out.")
-        every = self.config.eval.every or math.ceil(self._length / (5 if self.env else JUDGINGS))
-        while agent.steps < self._length:
-            with self._interrupts.allowed():
-                agent.steps += 1
-            self.reporter.note_step(Step({}), agent.steps, agent.update())
-            if agent.steps % every == 0 or agent.steps == self._length:
-                figures = self._judge() | {"commonest_action_agreement": self._commonest}
-                scalars = {f"Held Out/{name}": value for name, value in figures.items()}
-                self.reporter.board.scalars(safe_name(behavior), agent.steps, scalars)
-                self._evaluated_at = agent.steps
-                if self.env is None:
-                    self._squad.offer(-figures["kl"], {}, figures)
-                elif self._reaches_target(self._evaluate(figures)):
-                    return "target reached"
-            self._save_if_due()
-        return "steps done"
+    receive = reset
 
-    def _judge(self) -> dict[str, float]:
-        """Only the expert's action is known, not its distribution, so KL is minus that action's log probability."""
-        spec, head = self._demonstrations.spec, self._learner.head
-        chunks = [self._held_out.take(slice(start, start + CHUNK)) for start in range(0, len(self._held_out), CHUNK)]
-        predictions = [self._learner.predict(policy_inputs(spec, chunk)) for chunk in chunks]
-        expert, figures = torch.from_numpy(self._actions.discrete), {}
-        for prefix, parts in (("", [p.policy for p in predictions]), ("cloning_", [p.cloning for p in predictions])):
-            log_probabilities = torch.cat(parts)
-            figures[f"{prefix}agreement"] = float((head.best(log_probabilities) == expert).all(1).float().mean())
-            figures[f"{prefix}kl"] = float(-(log_probabilities * head.one_hot(expert)).sum(1).mean())
-        return figures
+    def send(self, actions: Mapping[str, Actions]) -> None: ...
+
+    def set_parameters(self, parameters: Parameters) -> None: ...
+
+    def close(self) -> None: ...

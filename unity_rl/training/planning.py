@@ -3,77 +3,21 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
-import numpy as np
-
-from unity_rl.adapters.base import Env
+from unity_rl.algorithms import ALGORITHMS
 from unity_rl.config import brains as routing
-from unity_rl.config.algorithms import ALGORITHMS, AgentSettings
-from unity_rl.config.settings import Config
 from unity_rl.errors import BadInputError, suggest
+from unity_rl.evaluation.survey import Members
 from unity_rl.experience.team import Role, Team
-from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Step, behavior_of, local_id, player_of, side_of
+from unity_rl.runs.plan import Plan
+from unity_rl.settings.agent import AgentSettings
+from unity_rl.settings.config import Config
+from unity_rl.spec import ActionSpec, BrainSpec, behavior_of, local_id, player_of, side_of
 
 log = logging.getLogger(__name__)
 HEADCOUNT_KEYS = ("update_every", "replay_size", "rollout_size", "batch_size")
-Members = Mapping[tuple[str, int], int]  # the group of each playing agent, by brain and id
-
-
-@dataclass(frozen=True)
-class Plan:
-    team: Team
-    algo: str
-    reason: str
-    settings: AgentSettings
-    lanes: int  # teams in play at once
-    automatic: tuple[str, ...] = ()  # the settings that were left to us, and follow the number of agents
-    sides: int = 1  # under self-play, each has that many lanes
-
-    def for_lanes(self, lanes: int, steps: int) -> "Plan":
-        """As it would have been made with that many from the start."""
-        given = self.settings.model_copy(update=dict.fromkeys(self.automatic))
-        return replace(self, lanes=lanes, settings=given.scaled(steps, lanes * self.team.size))
-
-    def __str__(self) -> str:
-        behaviors = " + ".join(self.team.role_of)
-        members = ", ".join(f"{role.size} {role.name}" for role in self.team.roles)
-        found = f"{self.lanes} independent agent(s)" if self.team.independent else f"{self.lanes} team(s) of {members}"
-        return (
-            f"{behaviors}: {self.algo}, {self.reason}; {found}{f' on each of {self.sides} teams' * (self.sides > 1)}."
-        )
-
-
-def survey(
-    env: Env, first: Step, exchanges: int, seed: int, is_enough: Callable[[Sequence[Step]], bool] = lambda _: False
-) -> list[Step]:
-    """Play on at random, to meet late brains and whole teams. Only each brain's first observations are kept."""
-    rng, step = np.random.default_rng(seed), first
-    steps, met = [first], {brain for brain, part in first.brains.items() if len(part.decisions)}
-    while len(steps) <= exchanges and not is_enough(steps):
-        deciding = {brain: part.decisions for brain, part in step.brains.items() if len(part.decisions)}
-        step = env.step({b: Actions.random(env.brains[b].actions, own.allowed, rng) for b, own in deciding.items()})
-        bare = {
-            b: BrainStep(*(replace(r, observations=()) for r in part)) for b, part in step.brains.items() if b in met
-        }
-        steps.append(replace(step, brains={**step.brains, **bare}))
-        met |= {brain for brain, part in step.brains.items() if len(part.decisions)}
-    return steps
-
-
-def census(steps: Sequence[Step]) -> list[Members]:
-    """Who was playing after each of these consecutive steps."""
-    playing: dict[tuple[str, int], int] = {}
-    history: list[Members] = []
-    for step in steps:
-        playing = {member: group for member, group in playing.items() if not step.abandons(member[1])}
-        for brain, (terminals, decisions) in step.brains.items():
-            for agent in terminals.ids.tolist():
-                playing.pop((brain, agent), None)
-            playing.update(zip(((brain, a) for a in decisions.ids.tolist()), decisions.groups.tolist(), strict=True))
-        history.append(playing)
-    return history
 
 
 def _is_grouped(spec: BrainSpec, history: Sequence[Members]) -> bool:
@@ -99,37 +43,37 @@ def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members])
     chosen = {name: _algorithm(config, brains[0], history) for name, brains in policies.items()}
     policy_of = {brain.behavior: name for name, brains in policies.items() for brain in brains}
     in_teams = {behavior for behavior, name in policy_of.items() if _forms_teams(config, policies[name], history)}
-    # Under self-play one side learns at a time, so a team never spans sides, and only one side's are in play at once.
-    rivals = {behavior for behavior in policy_of if routing.regime_of(config, behavior).self_play}
     rule = Team((), False, _arenas(config.teams.arenas, history, in_teams), _joined(config.teams.join))
-    sizes, headcounts = dict.fromkeys(policies, 1), dict.fromkeys(policies, 1)
-    squads = {name: {name} for name in policies}
+    rivals = {behavior for behavior in policy_of if routing.regime_of(config, behavior).self_play}
+    slots, instances = dict.fromkeys(policies, 1), dict.fromkeys(policies, 1)  # the most seen at once, by policy
+    teammates = {name: {name} for name in policies}
     for now in history:
-        counts: Counter[tuple[Hashable, str | None, str]] = Counter()
+        # Under self-play one side learns at a time, so an instance never spans sides, and only one side's count.
+        members: Counter[tuple[Hashable, str | None, str]] = Counter()  # by instance, side and policy
         for (brain, agent), group in now.items():
-            if name := policy_of.get(behavior_of(brain), ""):
-                side = side_of(brain) if behavior_of(brain) in rivals else None
-                counts[rule.key(agent, group) if behavior_of(brain) in in_teams else (name, agent), side, name] += 1
-        first_seen: dict[Hashable, str] = {}
-        for (key, side, name), count in counts.items():
-            sizes[name] = max(sizes[name], count)
-            together = squads[name] | squads[first_seen.setdefault((key, side, chosen[name][0]), name)]
-            squads.update(dict.fromkeys(together, together))
-        for (_, name), lanes in Counter((side, name) for _, side, name in counts).items():
-            headcounts[name] = max(headcounts[name], lanes)
+            if name := policy_of.get(behavior := behavior_of(brain), ""):
+                instance = rule.key(agent, group) if behavior in in_teams else (name, agent)
+                members[instance, side_of(brain) if behavior in rivals else None, name] += 1
+        first_policy: dict[Hashable, str] = {}  # of each instance, for each algorithm
+        for (instance, side, name), count in members.items():
+            slots[name] = max(slots[name], count)
+            together = teammates[name] | teammates[first_policy.setdefault((instance, side, chosen[name][0]), name)]
+            teammates.update(dict.fromkeys(together, together))
+        for (_, name), count in Counter((side, name) for _, side, name in members).items():
+            instances[name] = max(instances[name], count)
     plans = []
-    for names in sorted({tuple(sorted(squad)) for squad in squads.values()}):
-        algo, reason = chosen[names[0]]
-        team = Team((Role(names[0], policies[names[0]]),))
+    for names in sorted({tuple(sorted(together)) for together in teammates.values()}):
+        team, (algo, reason) = Team((Role(names[0], policies[names[0]]),)), chosen[names[0]]
         if policies[names[0]][0].behavior in in_teams:
-            roles = tuple(Role(name, policies[name], config.teams.max_size or sizes[name]) for name in names)
-            team = Team(roles, False, rule.arena_of, rule.joined_groups)
-        lanes = max(headcounts[name] for name in names)
-        length = routing.learning_length(config, team.role_of)
+            roles = tuple(Role(name, policies[name], config.teams.max_size or slots[name]) for name in names)
+            team = replace(rule, roles=roles)
         given = _common_settings(config, list(team.role_of), algo)
         automatic = tuple(key for key in HEADCOUNT_KEYS if getattr(given, key, 0) is None)
         sides = {side_of(b) for now in history for b, _ in now if behavior_of(b) in rivals & team.role_of.keys()}
-        plans.append(Plan(team, algo, reason, given.scaled(length, lanes * team.size), lanes, automatic, len(sides)))
+        unsized = Plan(team, algo, reason, given, 0, automatic, len(sides))
+        plans.append(
+            unsized.for_instances(max(map(instances.__getitem__, names)), routing.learning_length(config, team.role_of))
+        )
     return plans
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from unity_rl.adapters.opening import speaks_unity
-from unity_rl.config.settings import EnvSettings
+from unity_rl.settings.config import EnvSettings
 
 T = TypeVar("T")
 _MORE_AGENTS = "more agents in each exchange (--num-areas or --num-envs)"

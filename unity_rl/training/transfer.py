@@ -1,47 +1,51 @@
-"""Starts a squad's actors or critics from another run's."""
+"""Starts a trainer's actors or critics from another run's."""
 
 from torch import nn
 
 from unity_rl.errors import BadInputError, suggest
-from unity_rl.training import checkpoints
-from unity_rl.training.folder import RunFolder
-from unity_rl.training.squad import Squad
+from unity_rl.runs import checkpoints
+from unity_rl.runs.folder import RunFolder
+from unity_rl.training.saving import load_trainers
+from unity_rl.training.team_trainer import TeamTrainer
 
 
-def start_from_other_runs(squad: Squad) -> None:
+def start_from_other_runs(trainer: TeamTrainer) -> None:
     """Apply `init_actors` and `init_critics`. Critics bring the encoders and the reward scale that they learnt with."""
-    learner = squad.learner
-    if run := getattr(learner.settings, "init_critics", None):
-        source, _ = _find_role(run, squad.team.roles[0].name, best=False)
-        if not hasattr(source.learner, "critic") or source.team.slots != squad.team.slots:
+    algorithm = trainer.algorithm
+    if run := getattr(algorithm.settings, "init_critics", None):
+        source, _ = _find_role(run, trainer.team.roles[0].name, best=False)
+        if not hasattr(source.algorithm, "critic") or source.team.slots != trainer.team.slots:
             raise BadInputError(f"agent.init_critics: {run} has no critic for this team. Name a run of the same kind.")
-        for name in ("critic", "reward_scale", "value_scale"):
-            if hasattr(learner, name) and hasattr(source.learner, name):
+        algorithm.experience.reward_scale.load_state_dict(source.reward_scale.state_dict())
+        for name in ("critic", "value_scale"):
+            if hasattr(algorithm, name) and hasattr(source.algorithm, name):
                 _copy(
-                    getattr(source.learner, name), getattr(learner, name), f"agent.init_critics: the critics of {run}"
+                    getattr(source.algorithm, name),
+                    getattr(algorithm, name),
+                    f"agent.init_critics: the critics of {run}",
                 )
-        for theirs, ours in zip(source.learner.actors, learner.actors, strict=True):
+        for theirs, ours in zip(source.algorithm.actors, algorithm.actors, strict=True):
             _copy(nn.ModuleList(theirs.senses), nn.ModuleList(ours.senses), f"agent.init_critics: the sensors of {run}")
-    if run := learner.settings.init_actors:
-        for role, actor in zip(squad.team.roles, learner.actors, strict=True):
+    if run := algorithm.settings.init_actors:
+        for role, actor in zip(trainer.team.roles, algorithm.actors, strict=True):
             source, position = _find_role(run, role.name, best=True)
-            theirs = source.learner.actors[position]
+            theirs = source.algorithm.actors[position]
             if differing := [
                 k
                 for k in ("activation", "layer_norm", "normalize")
-                if getattr(source.learner.settings, k) != getattr(learner.settings, k)
+                if getattr(source.algorithm.settings, k) != getattr(algorithm.settings, k)
             ]:
                 raise BadInputError(f"agent.init_actors: {run} differs in {differing[0]}. Use that run's value.")
             _copy(theirs, actor, f"agent.init_actors: the actors of {run}")
-    learner.follow_targets(1.0)
+    algorithm.follow_targets(1.0)
 
 
-def _find_role(run: str, name: str, best: bool) -> tuple[Squad, int]:
-    squads = checkpoints.newest(RunFolder.find(run)).for_playing()
-    for squad in squads:
-        if best and squad.best:
-            squad.learner.policies.load_state_dict(squad.best.actors)
-    roles = {role.name: (squad, position) for squad in squads for position, role in enumerate(squad.team.roles)}
+def _find_role(run: str, name: str, best: bool) -> tuple[TeamTrainer, int]:
+    trainers = load_trainers(checkpoints.newest(RunFolder.find(run)))
+    for trainer in trainers:
+        if best and trainer.best:
+            trainer.algorithm.policies.load_state_dict(trainer.best.actors)
+    roles = {role.name: (trainer, position) for trainer in trainers for position, role in enumerate(trainer.team.roles)}
     if name not in roles and len(roles) > 1:
         raise BadInputError(f"The run {run} has no policy '{name}' to start from. {suggest(name, roles)}")
     return roles.get(name) or next(iter(roles.values()))

@@ -17,8 +17,8 @@ from unity_rl.adapters.extra import INSTALL
 from unity_rl.adapters.foreign.acting import Acting
 from unity_rl.adapters.foreign.making import SingleAgent
 from unity_rl.adapters.foreign.sensing import MASK_KEY, Sensing
-from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import BadInputError, RunError
+from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Parameters, Records, Step
 
 # Closing one environment quits pygame for all of them, so the last player to close does it for the others.

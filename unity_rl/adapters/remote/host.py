@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.pool import Pool
 from unity_rl.adapters.remote.shipping import Build, Delivery, Piece
-from unity_rl.config.settings import EnvSettings
+from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Actions, Array, BrainSpec, Parameters, Step
 
 # From the settings and a folder for logs, to what launches a player from its number and its seed.

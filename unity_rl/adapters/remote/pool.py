@@ -13,8 +13,8 @@ from unity_rl.adapters.remote.actor import Actor
 from unity_rl.adapters.remote.cluster import Node, connected, live_nodes
 from unity_rl.adapters.remote.host import Launcher
 from unity_rl.adapters.remote.shipping import Build
-from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import PlayerError
+from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Step
 
 log = logging.getLogger(__name__)

@@ -18,12 +18,11 @@ from unity_rl.adapters.guard import find_bad_numbers
 from unity_rl.adapters.unity import modern
 from unity_rl.adapters.unity.observations import order_dependent
 from unity_rl.adapters.unity.records import decode_records
-from unity_rl.config.loading import PathLike, user_path
-from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import BadInputError, PlayerError
-from unity_rl.files import write_atomically
-from unity_rl.scenes import modern_wire
-from unity_rl.scenes.options import PlayerOptions
+from unity_rl.files import PathLike, user_path, write_atomically
+from unity_rl.scenes.player import modern_wire
+from unity_rl.scenes.player.options import PlayerOptions
+from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Actions, BrainSpec, Records
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ import numpy as np
 
 from unity_rl.adapters.unity.codec import Codec, allowed_actions, single_kind_actions
 from unity_rl.adapters.unity.observations import decode_image, is_record_only
-from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
 from unity_rl.errors import BadInputError, PlayerError, suggest
+from unity_rl.settings.config import ENGINE_KEYS, EnvSettings
 from unity_rl.spec import Actions, BrainSpec, BrainStep, Parameters, Records, Sampler, SensorSpec, Step, drawer_of
 from unity_rl.wire import OK, RESET, STEP, legacy_schema
 

@@ -16,8 +16,8 @@ from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 from unity_rl.adapters.unity.codec import Codec, single_kind_actions
 from unity_rl.adapters.unity.observations import describe_sensor, float_order, order_dependent
 from unity_rl.adapters.unity.records import decode_records, encode_actions, without_void_records
-from unity_rl.config.settings import ENGINE_KEYS, EnvSettings
 from unity_rl.errors import BadInputError, PlayerError
+from unity_rl.settings.config import ENGINE_KEYS, EnvSettings
 from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Parameters, Records, Sampler, Stat, Step
 from unity_rl.wire import OK, RESET, STEP, version_numbers
 

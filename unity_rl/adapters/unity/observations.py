@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import PlayerError
+from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Array, BrainSpec, ImageOrder, SensorSpec
 from unity_rl.wire import LAST_HWC_PACKAGE
 

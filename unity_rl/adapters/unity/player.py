@@ -15,8 +15,8 @@ from unity_rl.adapters.unity import legacy, modern
 from unity_rl.adapters.unity.codec import Codec
 from unity_rl.adapters.unity.process import PlayerProcess, fresh_log, quarantine_advice
 from unity_rl.adapters.unity.transport import Transport
-from unity_rl.config.settings import EnvSettings
 from unity_rl.errors import PlayerError
+from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Actions, Parameter, Parameters, Step
 from unity_rl.wire import LEGACY_METHOD, MAX_MESSAGE_BYTES
 from unity_rl.wire.rpc import Call

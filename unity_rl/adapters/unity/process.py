@@ -10,8 +10,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from unity_rl.config.loading import user_path
 from unity_rl.errors import BadInputError
+from unity_rl.files import user_path
 
 SUFFIXES = {"linux": (".x86_64", ".x86"), "darwin": (".app",), "win32": (".exe", ".cmd")}
 KNOWN_SUFFIXES = {suffix for suffixes in SUFFIXES.values() for suffix in suffixes}

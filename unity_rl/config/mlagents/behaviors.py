@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from unity_rl.config.algorithms import ALGORITHMS, PPOSettings, ReplaySettings, SACSettings
-from unity_rl.config.mlagents import aids, schema
+from unity_rl.algorithms import ALGORITHMS
+from unity_rl.algorithms.ppo.settings import PPOSettings
+from unity_rl.algorithms.sac.settings import SACSettings
+from unity_rl.config.mlagents import reward_signals, schema
 from unity_rl.config.mlagents.remarks import Remarks
-from unity_rl.config.section import Key, Section, overlaid
-from unity_rl.config.settings import SelfPlaySettings
 from unity_rl.errors import BadInputError, suggest
+from unity_rl.settings.agent import ReplaySettings
+from unity_rl.settings.config import SelfPlaySettings
+from unity_rl.settings.section import Key, Section, overlaid
 
 Values = dict[str, Any]
 
@@ -81,7 +84,9 @@ class BehaviorTranslation:
             at = (*self._at, "self_play")
             settings["self_play"] = self._remarks.read_leniently(SelfPlaySettings, self_play, at).model_dump()
         if (cloning := self._behavior.behavioral_cloning) is not None:
-            settings["cloning"] = aids.cloning(cloning, (*self._at, "behavioral_cloning"), self._remarks, settings)
+            settings["cloning"] = reward_signals.cloning(
+                cloning, (*self._at, "behavioral_cloning"), self._remarks, settings
+            )
         self._explain()
         return settings
 
@@ -148,11 +153,11 @@ class BehaviorTranslation:
         at = (*self._at, "network_settings")
         network = self._remarks.read_leniently(schema.Network, self._behavior.network_settings, at)
         settings: Values = {"normalize": network.normalize} if self._stated(network, "normalize") else {}
-        layers = aids.layers(network, at, self._remarks)
+        layers = reward_signals.layers(network, at, self._remarks)
         if self._stated(network, "hidden_units") or self._stated(network, "num_layers"):
             settings |= self._spread(layers, "actor_layers", "critic_layers", "layers")
         if network.memory is not None and "memory" in self._kind.model_fields:
-            settings["memory"] = aids.memory(network.memory, (*at, "memory"), self._remarks)
+            settings["memory"] = reward_signals.memory(network.memory, (*at, "memory"), self._remarks)
         elif network.memory is not None:
             self._lack(f"{self._algo} has no memory here; ppo and poca do", "network_settings", "memory")
         if network.goal_conditioning_type == "hyper":
@@ -169,7 +174,7 @@ class BehaviorTranslation:
 
     def _rewards(self, so_far: Values) -> Values:
         at = (*self._at, "reward_signals")
-        settings = aids.rewards(self._behavior.reward_signals, at, self._remarks, self._upstream)
+        settings = reward_signals.rewards(self._behavior.reward_signals, at, self._remarks, self._upstream)
         if "temperature" in so_far:  # init_entcoef weighs entropy against the reward as the scene gives it
             settings["normalize_rewards"] = False
         return settings

@@ -5,8 +5,8 @@ from typing import Any
 
 from unity_rl.config.mlagents import schema
 from unity_rl.config.mlagents.remarks import Remarks
-from unity_rl.config.parameters import Criteria
-from unity_rl.config.section import Key
+from unity_rl.settings.parameters import Criteria
+from unity_rl.settings.section import Key
 
 
 def translate_parameters(given: Mapping[str, Any], remarks: Remarks) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from unity_rl.config.section import Key, SectionT, Sources, locate, validate
 from unity_rl.errors import BadInputError, suggest
+from unity_rl.settings.section import Key, SectionT, Sources, locate, validate
 
 Remark = tuple[int, str]  # a logging level, and the text
 

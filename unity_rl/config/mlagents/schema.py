@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from unity_rl.config.algorithms import Schedule
-from unity_rl.config.section import Section, Whole
+from unity_rl.settings.agent import Schedule
+from unity_rl.settings.section import Section, Whole
 
 Count = Annotated[Whole, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]

@@ -10,9 +10,9 @@ from unity_rl.config.mlagents import schema
 from unity_rl.config.mlagents.behaviors import BehaviorTranslation, Values, inherit
 from unity_rl.config.mlagents.parameters import translate_parameters
 from unity_rl.config.mlagents.remarks import Remarks
-from unity_rl.config.section import Key, Sources, locate, overlaid
-from unity_rl.config.settings import Config, EnvSettings
 from unity_rl.errors import BadInputError, suggest
+from unity_rl.settings.config import Config, EnvSettings
+from unity_rl.settings.section import Key, Sources, locate, overlaid
 
 SECTIONS = frozenset(schema.File.model_fields) - {"debug"}
 NO_RESTART_LIMIT = 10**9

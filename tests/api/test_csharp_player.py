@@ -1,0 +1,81 @@
+"""Against Unity's own C#. `.ci/run` selects these with `-m csharp`; a player that cannot be built fails them."""
+
+import json
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import unity_rl
+from tests import csharp, toy_envs
+from tests.csharp import score_in_unity
+
+pytestmark = [pytest.mark.csharp, pytest.mark.skipif(not csharp.BUILDER.exists(), reason="../shared is absent")]
+ODD = csharp.SHARED / "faults" / "odd.cs"
+
+
+@pytest.fixture
+def train(tmp_path):
+    def run(scene, *arguments, settings=None, **keywords):
+        player, settings = csharp.build(scene, tmp_path), {"env.args": arguments, **(settings or {})}
+        return player, unity_rl.train(env=player, results_dir=tmp_path, settings=settings, **keywords)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("scene", "brains", "kinds"),
+    [
+        ("roller", {"Roller?team=0": 8}, ["vector"]),
+        ("casualty", {"Casualty?team=0": 24}, ["vector"]),
+        ("tictactoe", {"TicTacToe?team=0": 8, "TicTacToe?team=1": 8}, ["vector"]),
+        ("corners", {"Corners?team=0": 8}, ["image"]),
+        (ODD, {"Odd?team=0": 3}, ["vector"]),
+    ],
+)
+def test_inspect(tmp_path, scene, brains, kinds):
+    seen = unity_rl.inspect(csharp.build(scene, tmp_path))
+    assert dict(seen.agents) == brains
+    assert all([sensor.kind for sensor in spec.sensors] == kinds for spec in seen.brains.values())
+
+
+@pytest.mark.parametrize("sample", [False, True])
+def test_unity_gives_a_half_trained_policy_the_score_that_was_printed(train, sample):
+    settings = {"run.sample": sample, "agent.initial_deviation": 2, "eval.episodes": 400}
+    player, run = train("roller", algo="ppo", steps=6000, settings=settings)
+    (printed,), (played,) = run.scores.values(), score_in_unity(player, "--model", run.models[0], episodes=400).values()
+    assert played == pytest.approx(printed.mean, abs=4 * printed.std * (2 / 400) ** 0.5 + 0.01)
+    assert unity_rl.check(run.models[0], env=player).ok
+
+
+def test_a_camera_policy_plays_in_unity(train):
+    player, run = train("corners", steps=2000)
+    assert min(score_in_unity(player, "--model", run.models[0], episodes=50).values()) > 0.7
+
+
+def test_a_casualty_costs_its_group_no_reward(train):
+    player, run = train("casualty", steps=1500)
+    (logs,) = (run.path / "tensorboard").iterdir()
+    events = EventAccumulator(str(logs)).Reload()
+    assert {event.value for event in events.Scalars("Environment/Group Cumulative Reward")} == {1}
+    assert score_in_unity(player, "--model", run.models[0])
+    with unity_rl.open_env(player) as env:
+        agent = toy_envs.train(env, toy_envs.make(env, "maddpg", steps=1500))
+    buffer = agent.trainers[0].buffer
+    _, rewards, discounts = buffer.follow(np.flatnonzero(buffer.next >= 0), 1, 1.0)
+    assert rewards.any() and np.array_equal(rewards, 1 - discounts)  # each slot is paid 1 as its episode ends
+
+
+def test_the_team_that_moves_second_is_planned_for(train, caplog):
+    player, run = train("tictactoe", "--first", "0", steps=1000, settings={"agent.self_play": True})
+    assert "8 independent agent(s) on each of 2 teams" in caplog.text
+    assert "needs two teams" not in caplog.text
+    assert json.loads(max(run.path.glob("checkpoints/0*/state.json")).read_text())["trainers"][0]["instances"] == 8
+    assert len(score_in_unity(player, "--model", run.models[0])) == 2  # a masked move would fail the player
+
+
+@pytest.mark.parametrize("arguments", [["--referee"], ["--referee", "--every", "13"], ["--layers"], ["--brief"]])
+def test_odd_scenes_train_and_play(train, arguments):
+    player, run = train(ODD, *arguments, algo="ppo", steps=300)
+    assert run.stopped_because == "steps done"
+    assert score_in_unity(player, "--model", run.models[0], *arguments, episodes=10)

@@ -1,0 +1,53 @@
+"""Runs that an earlier release wrote: tests/stored/make_runs.py says how."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from torch.testing import assert_close
+
+import unity_rl
+from tests.stored.make_runs import RUNS, STEPS
+from unity_rl.onnx_export.model import Model
+from unity_rl.runs import checkpoints
+from unity_rl.runs.folder import RunFolder
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    with tarfile.open(STORED / "format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    shutil.copytree(STORED / "format-1", tmp_path / "team")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("unity_rl.report.refresher.PlotRefresher.draw", lambda _: None)
+
+
+def best_actions(path):
+    model, rng = Model(path), np.random.default_rng(0)
+    feed = {name: rng.random((5, *shape), np.float32) for name, shape in sorted(model.inputs.items())}
+    return {name: values for name, values in model.run(feed).items() if name.startswith("deterministic_")}
+
+
+@pytest.mark.parametrize("name", [*RUNS, "team"])
+def test_a_stored_run_exports_evaluates_and_resumes(name):
+    before = json.loads(max(Path(name).glob("checkpoints/0*/state.json")).read_text())
+    for path in unity_rl.export(name, "again"):
+        assert_close(best_actions(path), best_actions(Path(name, path.name)))
+    assert unity_rl.evaluate(name, episodes=1, max_steps=40).brains
+    same = unity_rl.train(run_id=name, results_dir=".", resume=True)
+    assert (same.steps, same.stopped_because) == (before["steps"], "nothing left to do")
+
+    run = unity_rl.train(run_id=name, results_dir=".", resume=True, steps=before["steps"] + STEPS)
+    after = checkpoints.newest(RunFolder(run.path)).state
+    assert run.stopped_because == "steps done" and after["format"] > before["format"]
+    for old, new in zip(before["squads"], after["trainers"], strict=True):
+        assert new["settings"].items() >= old["settings"].items()
+        assert new["counters"]["updates"] > old["counters"]["updates"] > 0
+        assert new["segments"][0] == old["segments"][0] or "rollout_size" in old["settings"]
+    assert after["callbacks"]["self_play"].keys() >= before.get("self_play", {}).keys()
+    assert run.lessons == ({"gravity": 1} if name == "ppo" else {})

@@ -1,0 +1,133 @@
+"""What every algorithm shares: a team's actors, and when to update."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from unity_rl.algorithms.experience import Experience
+from unity_rl.algorithms.optimiser import Target
+from unity_rl.experience.batches import Moment, Transitions
+from unity_rl.experience.team import Role, Team
+from unity_rl.networks.actor import Actor
+from unity_rl.networks.critic import TeamView
+from unity_rl.networks.heads import Head
+from unity_rl.settings.agent import AgentSettings, ReplaySettings, SharingSettings
+from unity_rl.spec import Actions, Array
+
+SettingsT = TypeVar("SettingsT", bound=AgentSettings)
+ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)
+Metrics = dict[str, Tensor | float]  # by TensorBoard tag; tensors are read only when they are reported
+
+
+class Deciding(NamedTuple):
+    """The agents of one role that ask for an action."""
+
+    inputs: Mapping[str, Array]
+    slots: Array  # within the role
+    slot_ids: Array  # unique among the playing agents
+    starting: Array  # true at an episode's first decision
+
+
+class Algorithm(nn.Module, ABC, Generic[SettingsT]):
+    """A checkpoint holds its `state_dict`, and the attributes that `counters` names."""
+
+    actor_kind: type[Actor] = Actor
+    counters: tuple[str, ...] = ("updates",)
+    cloning_temperature = 1.0  # divides the actor's scores where they are taken for logits
+
+    def __init__(self, team: Team, settings: SettingsT, experience: Experience) -> None:
+        super().__init__()
+        self.team, self.settings, self.experience = team, settings, experience
+        self.rng, self.device = experience.rng, experience.device
+        self.sharing = settings if isinstance(settings, SharingSettings) else SharingSettings()
+        self.updates = 0
+        self.actors: list[Actor] = []
+        self.build()
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make the networks and their optimisers. New tensors are on the run's device here."""
+
+    @abstractmethod
+    def explore(self, role: int, deciding: Deciding) -> Actions: ...
+
+    @abstractmethod
+    def learn(self) -> list[Metrics]:
+        """Run the updates that the decisions so far call for."""
+
+    @classmethod
+    def notes(cls, settings: SettingsT, role: Role) -> dict[str, tuple[int, ...]]:
+        """The shapes of what `explore` wants stored beside each action."""
+        return {}
+
+    @property
+    def batch_rows(self) -> int:
+        return int(getattr(self.settings, "batch_size", 1))
+
+    @property
+    def progress(self) -> float:
+        return self.experience.progress
+
+    def make_actors(self, layers: Sequence[int], heads: Sequence[Head]) -> None:
+        for role, head in zip(self.team.roles, heads, strict=True):
+            copies = role.size if self.sharing.actors == "per_agent" else 1
+            self.actors.append(self.actor_kind(role.spec, self.settings, layers, head, copies).to(self.device))
+        self.policies = nn.ModuleList(self.actors)
+
+    def make_view(self, widths: Sequence[int]) -> TeamView:
+        sizes, central = [role.size for role in self.team.roles], self.sharing.critic_input == "central"
+        return TeamView(sizes, widths, central, not self.team.independent).to(self.device)
+
+    @property
+    def critic_copies(self) -> int:
+        return self.team.size if self.sharing.critics == "per_agent" else 1
+
+    def encode(self, moment: Moment) -> list[Tensor]:
+        return [actor.encoder.forward(role, True) for actor, role in zip(self.actors, moment.roles, strict=True)]
+
+    def by_role(self, by_slot: Tensor) -> list[Tensor]:
+        return [by_slot[span] for span in self.team.slots.values()]
+
+    def follow_targets(self, tau: float) -> None:
+        for module in self.modules():
+            if isinstance(module, Target):
+                module.follow(tau)
+
+
+class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
+    """A random warm-up, then updates from replay in a fixed ratio to decisions."""
+
+    answered = 0.0  # decisions that have had their updates, so that the ratio may change when a run resumes
+    counters = (*Algorithm.counters, "answered")
+
+    @abstractmethod
+    def choose(self, role: int, deciding: Deciding) -> Actions:
+        """Exploring actions, after the warm-up."""
+
+    @abstractmethod
+    def update(self, batch: Transitions) -> Metrics: ...
+
+    @torch.inference_mode()
+    def explore(self, role: int, deciding: Deciding) -> Actions:
+        if self.experience.steps < (self.settings.warmup_steps or 0) and not self.settings.init_actors:
+            return Actions.random(self.team.roles[role].spec.actions, deciding.inputs["allowed"], self.rng)
+        return self.choose(role, deciding)
+
+    def sample(self) -> Transitions:
+        if self.updates % 100 == 1:
+            self.experience.measure_reward_gap()
+        mix = self.settings.replay == "shared" and self.sharing.critic_input == "local"
+        return self.experience.sample(self.settings.batch_size, self.settings.n_step, mix)
+
+    def learn(self) -> list[Metrics]:
+        settings, metrics = self.settings, []
+        learning_steps = max(self.experience.steps - (settings.warmup_steps or 0), 0)
+        due = int((learning_steps - self.answered) / (settings.update_every or 1))
+        for _ in range(due * settings.updates_per_round if self.experience.buffer.transitions else 0):
+            self.updates += 1
+            metrics.append(self.update(self.sample()))
+        self.answered += due * (settings.update_every or 1) if metrics else 0
+        return metrics

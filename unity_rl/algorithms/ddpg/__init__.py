@@ -1,0 +1,1 @@
+"""DDPG, TD3, MADDPG and MATD3."""

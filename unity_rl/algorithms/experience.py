@@ -1,0 +1,81 @@
+"""What an algorithm learns from: stored rows, as batches with their rewards and discounts."""
+
+import numpy as np
+import torch
+
+from unity_rl.algorithms.reward_signals.combined import RewardSignals
+from unity_rl.experience.batches import Batcher, Transitions
+from unity_rl.experience.buffer import TrajectoryBuffer
+from unity_rl.experience.team import Team
+from unity_rl.networks.normaliser import RewardScale
+from unity_rl.settings.agent import AgentSettings
+from unity_rl.spec import Array
+
+LONGEST_REWARD_GAP = 5
+
+
+class Experience:
+    """A team's trainer makes it, and keeps it up to date."""
+
+    signals: RewardSignals
+
+    def __init__(self, team: Team, settings: AgentSettings, buffer: TrajectoryBuffer, seed: int, device: str) -> None:
+        self.team, self.settings, self.buffer = team, settings, buffer
+        self.rng, self.device = np.random.default_rng(seed), torch.device(device)
+        self.reward_scale, self.extrinsic_strength = RewardScale(), getattr(settings, "extrinsic_strength", 1.0)
+        self.steps = self.longest_episode = 0
+        self.progress = 0.0  # the share of the run that is done
+        self.reward_gap = 1
+        self.batcher = Batcher(team, buffer, self.device, self.rewards)
+        self._rollout: tuple[Array, Array] | None = None
+
+    @property
+    def gamma(self) -> float:
+        """Values are far less noisy over a short horizon, so it starts short (as in Schwarzer et al. 2023).
+
+        It grows geometrically over the first half of the run. Sparse rewards stretch it, since it must reach as many of
+        them, but never beyond what the episodes call for.
+        """
+        final, start = self.settings.gamma, self.settings.gamma_start
+        if start is None or start == final:
+            return final
+        grown = min(2 * self.progress, 1)
+        scheduled = 1 - max(1 - start, 1e-4) ** (1 - grown) * max(1 - final, 1e-4) ** grown
+        stretched, called_for = 1 - (1 - scheduled) / self.reward_gap, 1 - 2 / max(self.longest_episode, 1)
+        return float(min(stretched, max(start, called_for), max(start, final)))
+
+    def measure_reward_gap(self) -> None:
+        """The steps between unusual rewards: 1 where they vary all the time, more where they are sparse or constant."""
+        rewards = self.buffer.columns["reward"][self.buffer.next[self.buffer.draw(512, self.rng)]]
+        rewards = rewards * self.extrinsic_strength
+        self.reward_gap = round(1 / max(float(np.mean(rewards != np.median(rewards))), 1 / LONGEST_REWARD_GAP))
+
+    def rewards(self, rows: Array, following: Array) -> Array:
+        """What each slot learns from between these rows and those that follow: the scene's reward and the signals'."""
+        rewards: Array = self.extrinsic_strength * self.buffer.columns["reward"][following]
+        if self.signals.active:
+            bonus = self.signals.bonus(rows.ravel(), following.ravel(), self.gamma, self.progress)
+            rewards += bonus.reshape(rewards.shape)
+            if self.settings.normalize_rewards:
+                self.reward_scale.update(rewards[rows != following].ravel())
+        return rewards
+
+    def sample(self, count: int, n_step: int | None = None, mix: bool = False) -> Transitions:
+        """From replay, with rewards in units of `reward_scale`. With `mix`, a slot learns from any slot of its role."""
+        batch = self.batcher.sample(count, n_step or self.reward_gap, self.gamma, self.rng, mix)
+        batch.reward.div_(self.reward_scale.unit)
+        return batch
+
+    def take_rollout(self) -> tuple[Array, Array]:
+        """All rows that are new, and the rows that follow them."""
+        self.measure_reward_gap()
+        self._rollout = self.buffer.take_transitions()
+        return self._rollout
+
+    def draw(self, count: int) -> tuple[Array, Array]:
+        """Random rows of replay or of the latest rollout, and the rows that follow them."""
+        if self._rollout is None:
+            rows = self.buffer.draw(count, self.rng)
+            return rows, self.buffer.next[rows]
+        some = self.rng.integers(len(self._rollout[0]), size=count)
+        return self._rollout[0][some], self._rollout[1][some]

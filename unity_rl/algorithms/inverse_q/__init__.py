@@ -1,0 +1,1 @@
+"""Inverse Q-learning."""

@@ -1,0 +1,74 @@
+"""AdamW and target networks, without the bookkeeping of torch.optim, which costs more than a small network's step."""
+
+import copy
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from unity_rl.settings.agent import AgentSettings
+
+
+class Optimiser(nn.Module):
+    """A module, so that its moments are saved and loaded with the networks."""
+
+    def __init__(self, modules: Iterable[nn.Module], rate: float, settings: AgentSettings) -> None:
+        super().__init__()
+        self.trained: list[Tensor] = [p for module in modules for p in module.parameters() if p.numel()]
+        self._rate, self._settings = rate, settings
+        self._means = [torch.zeros_like(parameter) for parameter in self.trained]
+        self._squares = [torch.zeros_like(parameter) for parameter in self.trained]
+        self._steps = [parameter.new_zeros(()) for parameter in self.trained]
+        self._ones = [parameter.new_ones(()) for parameter in self.trained]  # a Python 1 is converted for each tensor
+        for name, tensors in (("mean", self._means), ("square", self._squares), ("step", self._steps)):
+            for index, tensor in enumerate(tensors):
+                self.register_buffer(f"{name}{index}", tensor)
+
+    def rate(self, progress: float) -> float:
+        return self._rate * (max(1 - progress, 1e-3) if self._settings.lr_schedule == "linear" else 1)
+
+    def descend(self, loss: Tensor, progress: float) -> None:
+        descend_together([self], loss, progress)
+
+    def step(self, gradients: Sequence[Tensor], progress: float) -> None:
+        contiguous = [gradient.contiguous() for gradient in gradients]  # the fused step reads raw memory
+        with torch.no_grad():
+            if limit := self._settings.max_grad_norm:
+                norm = torch.stack(torch._foreach_norm(contiguous)).norm()
+                contiguous = list(torch._foreach_mul(contiguous, (limit / (norm + 1e-6)).clamp(max=1)))
+            torch._foreach_add_(self._steps, self._ones)
+            torch._fused_adamw_(
+                *(self.trained, contiguous, self._means, self._squares, [], self._steps),
+                lr=self.rate(progress),
+                beta1=0.9,
+                beta2=0.999,
+                weight_decay=self._settings.weight_decay,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
+
+
+def descend_together(optimisers: Sequence[Optimiser], loss: Tensor, progress: float) -> None:
+    """Only the optimisers' own parameters get gradients, so nothing needs zeroing or freezing."""
+    gradients = iter(torch.autograd.grad(loss, [parameter for own in optimisers for parameter in own.trained]))
+    for optimiser in optimisers:
+        optimiser.step([next(gradients) for _ in optimiser.trained], progress)
+
+
+class Target(nn.Module):
+    """A slowly following copy of a network."""
+
+    def __init__(self, online: nn.Module) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(online).requires_grad_(False)
+        self._pairs: tuple[list[Tensor], list[Tensor]] = list(self.network.parameters()), list(online.parameters())
+
+    def forward(self, *inputs: object) -> Tensor:
+        outputs: Tensor = self.network.forward(*inputs)
+        return outputs
+
+    @torch.no_grad()
+    def follow(self, tau: float) -> None:
+        if self._pairs[0]:
+            torch._foreach_lerp_(*self._pairs, tau)

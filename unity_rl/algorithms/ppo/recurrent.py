@@ -1,0 +1,68 @@
+"""PPO with memory: the same update, on minibatches of sequences that begin from the states stored while acting."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unity_rl.algorithms.base import Deciding
+from unity_rl.algorithms.ppo.settings import PPOSettings
+from unity_rl.algorithms.ppo.update import PPO
+from unity_rl.experience.batches import Moment
+from unity_rl.experience.buffer import chain_positions, cut_every
+from unity_rl.experience.team import Role
+from unity_rl.networks.memory import Memory, RecurrentActor
+from unity_rl.spec import Actions, Array
+
+
+class RecurrentPPO(PPO):
+    actor_kind = RecurrentActor
+
+    def build(self) -> None:
+        super().build()
+        assert self.settings.memory
+        self._size, self._sequence_length = self.settings.memory.size, self.settings.memory.sequence_length
+        self._recurrent = [actor for actor in self.actors if isinstance(actor, RecurrentActor)]
+        # By slot id. No checkpoint holds them, since every agent of a resumed run starts a new episode.
+        self._states = np.zeros((0, self._size), np.float32)
+
+    @classmethod
+    def notes(cls, settings: PPOSettings, role: Role) -> dict[str, tuple[int, ...]]:
+        assert settings.memory
+        return super().notes(settings, role) | dict.fromkeys(("memory", "next_memory"), (settings.memory.size,))
+
+    @torch.inference_mode()
+    def explore(self, role: int, deciding: Deciding) -> Actions:
+        if (extra := int(deciding.slot_ids.max()) + 1 - len(self._states)) > 0:
+            self._states = np.pad(self._states, [(0, extra), (0, 0)])
+        self._states[deciding.slot_ids[deciding.starting]] = 0
+        before = self._states[deciding.slot_ids]
+        outputs, allowed, after = self._recurrent[role].recall(deciding.inputs, deciding.slots, before)
+        self._states[deciding.slot_ids] = after.cpu().numpy()
+        return self.draw(role, outputs, allowed, memory=torch.from_numpy(before), next_memory=after)
+
+    def shuffle(self, links: Array) -> Array:
+        """Whole sequences change places."""
+        first, depth = chain_positions(cut_every(self._sequence_length, links))
+        return np.lexsort((depth, self.rng.permutation(len(links))[first]))
+
+    def encode(self, moment: Moment) -> list[Tensor]:
+        parts = zip(self._recurrent, super().encode(moment), moment.roles, self.by_role(moment.acted), strict=True)
+        return [
+            self._remember(actor.memory, features, role["memory"], role["next_memory"], acted > 0)
+            for actor, features, role, acted in parts
+        ]
+
+    def _remember(self, memory: Memory, features: Tensor, before: Tensor, after: Tensor, acted: Tensor) -> Tensor:
+        """A decision continues a sequence if it starts from the state that the one before it left.
+
+        That one rule covers episodes' ends, new members in a slot and members that decide at different paces. A member
+        that does not decide keeps its stored output.
+        """
+        outputs = after[..., : memory.width]
+        if acted.any():
+            started, left = before[acted], after[acted]
+            continues = (started[1:] == left[:-1]).all(1).cpu().numpy()
+            links = np.append(np.where(continues, np.arange(1, len(started)), -1), -1)
+            begins = torch.from_numpy(np.roll(cut_every(self._sequence_length, links) < 0, 1)).to(self.device)
+            outputs = outputs.index_put((acted,), memory.unroll(features[acted], begins, started[begins]))
+        return memory.join(features, outputs)

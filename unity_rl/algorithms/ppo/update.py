@@ -1,0 +1,148 @@
+"""PPO (Schulman et al. 2017). MAPPO (Yu et al. 2022) is the same update for a team, with a central critic."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unity_rl.algorithms import losses
+from unity_rl.algorithms.base import Algorithm, Deciding, Metrics
+from unity_rl.algorithms.exploration import linear_schedule
+from unity_rl.algorithms.optimiser import Optimiser, descend_together
+from unity_rl.algorithms.ppo.settings import PPOSettings
+from unity_rl.experience.batches import Moment
+from unity_rl.experience.buffer import GOES_ON, cut_every
+from unity_rl.experience.team import Role
+from unity_rl.hardware import upload
+from unity_rl.networks.actor import as_actions
+from unity_rl.networks.critic import Critic
+from unity_rl.networks.heads import GaussianHead
+from unity_rl.networks.normaliser import ValueScale
+from unity_rl.spec import Actions, Array
+
+
+class _Rollout(NamedTuple):
+    rows: Array
+    links: Array  # the position of each row's successor, or -1
+    advantages: Tensor
+    returns: Tensor  # in the critic's own scale
+
+
+class PPO(Algorithm[PPOSettings]):
+    def build(self) -> None:
+        settings = self.settings
+        self._heads = [GaussianHead(role.spec.actions, settings.initial_deviation) for role in self.team.roles]
+        self.make_actors(settings.actor_layers, self._heads)
+        self.view = self.make_view([actor.feature_size for actor in self.actors])
+        self.critic = Critic([self.view.size, *settings.critic_layers, 1], settings, self.critic_copies)
+        self.value_scale = ValueScale()
+        policies = [part for actor in self.actors for part in (actor.body, actor.head)]
+        self.actor_optimiser = Optimiser(policies, settings.actor_lr, settings)
+        self.critic_optimiser = Optimiser(
+            [self.critic, *(part for actor in self.actors for part in actor.senses)], settings.critic_lr, settings
+        )
+
+    @property
+    def batch_rows(self) -> int:
+        least = self.settings.memory.sequence_length if self.settings.memory else 1
+        return max((self.settings.batch_size or 0) // self.team.size, least)
+
+    @property
+    def clip(self) -> float:
+        start, fading = self.settings.clip, self.settings.clip_schedule == "linear"
+        return linear_schedule(start, min(start, 0.1), 1, self.progress * fading)
+
+    @property
+    def entropy_bonus(self) -> float:
+        return self.settings.entropy_bonus * (1 - self.progress * (self.settings.entropy_schedule == "linear"))
+
+    @classmethod
+    def notes(cls, settings: PPOSettings, role: Role) -> dict[str, tuple[int, ...]]:
+        return {"unclipped": (role.spec.actions.continuous,), "log_probability": ()}
+
+    @torch.inference_mode()
+    def explore(self, role: int, deciding: Deciding) -> Actions:
+        return self.draw(role, *self.actors[role].decide(deciding.inputs, deciding.slots))
+
+    def draw(self, role: int, outputs: Tensor, allowed: Tensor, **notes: Tensor) -> Actions:
+        head = self._heads[role]
+        mean, discrete = head.mean(outputs), head.draw_choices(outputs, allowed)
+        unclipped = torch.addcmul(mean, torch.randn_like(mean), head.log_deviation.exp())
+        log_probability, _ = head.score(outputs, allowed, unclipped, discrete)
+        return as_actions(
+            head.squash(unclipped), discrete, unclipped=unclipped, log_probability=log_probability, **notes
+        )
+
+    def learn(self) -> list[Metrics]:
+        if self.experience.buffer.transitions < max((self.settings.rollout_size or 0) // self.team.size, 1):
+            return []
+        rows, links, advantages, returns = self._take_rollout()
+        metrics = []
+        for _ in range(self.settings.epochs):
+            for chosen in np.array_split(self.shuffle(links), max(len(rows) // self.batch_rows, 1)):
+                self.updates += 1
+                at = upload(chosen, self.device)
+                metrics.append(
+                    self.update(self.experience.batcher.moment(rows[chosen]), advantages[:, at], returns[:, at])
+                )
+        return metrics
+
+    def shuffle(self, links: Array) -> Array:
+        """The order of a rollout's rows in one epoch."""
+        return self.rng.permutation(len(links))
+
+    @torch.no_grad()
+    def _take_rollout(self) -> _Rollout:
+        """Advantages along each trajectory's own links, so that paces and interleaving do not matter."""
+        settings, experience, batcher = self.settings, self.experience, self.experience.batcher
+        rows, following = experience.take_rollout()
+        needed = np.union1d(rows, following)
+        moments = map(batcher.moment, np.array_split(needed, len(needed) // 1024 + 1))
+        values = self.value_scale.restore(torch.cat([self._value(self.encode(m), m) for m in moments], 1))
+        value, next_value = (values[:, np.searchsorted(needed, some)] for some in (rows, following))
+        reward = batcher.tensor(experience.rewards(rows, following))
+        discount = experience.gamma * batcher.tensor(experience.buffer.columns["flags"][following, :, GOES_ON])
+        position = np.searchsorted(rows, following).clip(max=len(rows) - 1)
+        links = np.where(rows[position] == following, position, -1)
+        advantages = losses.generalised_advantages(
+            errors=losses.td_target(reward=reward, discount=discount, next_value=next_value) - value,
+            decay=settings.gae_lambda * discount,
+            following=torch.from_numpy(cut_every(settings.horizon, links)).to(self.device),
+        )
+        if settings.normalize_rewards:
+            self.value_scale.update(value + advantages)
+        return _Rollout(rows, links, advantages, self.value_scale.standardise(value + advantages))
+
+    def _value(self, features: Sequence[Tensor], moment: Moment) -> Tensor:
+        return self.critic.first(self.view.forward(features, moment.present)).squeeze(-1)
+
+    def update(self, batch: Moment, advantages: Tensor, returns: Tensor) -> Metrics:
+        features = self.encode(batch)
+
+        log_ratios, entropies = [], []
+        for actor, head, seen, role in zip(self.actors, self._heads, features, batch.roles, strict=True):
+            new, entropy = head.score(actor.body.forward(seen), role["allowed"], role["unclipped"], role["discrete"])
+            log_ratios.append(new - role["log_probability"])
+            entropies.append(entropy)
+        advantages = losses.standardised(advantages, batch.acted)
+        surrogate = losses.clipped_surrogate(
+            log_ratio=losses.by_slot(log_ratios), advantages=advantages, clip=self.clip
+        )
+        entropy = losses.weighted_mean(losses.by_slot(entropies), batch.acted)
+        actor_loss = -losses.weighted_mean(surrogate, batch.acted) - self.entropy_bonus * entropy
+
+        critic_loss = losses.td_loss(values=self._value(features, batch)[None], target=returns, weights=batch.valued)
+
+        # One pass for both losses, since both train the encoders.
+        descend_together([self.actor_optimiser, self.critic_optimiser], actor_loss + critic_loss, self.progress)
+        return {
+            "Losses/Policy Loss": actor_loss.detach(),
+            "Losses/Value Loss": critic_loss.detach(),
+            "Policy/Entropy": entropy.detach(),
+            "Policy/Epsilon": self.clip,
+            "Policy/Beta": self.entropy_bonus,
+            "Policy/Extrinsic Value Estimate": self.value_scale.restore(returns.mean()),
+            "Policy/Learning Rate": self.actor_optimiser.rate(self.progress),
+        }

@@ -1,0 +1,70 @@
+"""What every learned reward shares."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unity_rl.algorithms.optimiser import Optimiser
+from unity_rl.experience.decisions import Decisions
+from unity_rl.networks.encoders import Encoder
+from unity_rl.networks.heads import Head
+from unity_rl.networks.mlp import MLP
+from unity_rl.settings.agent import AgentSettings
+from unity_rl.settings.reward_signals import SignalSettings
+from unity_rl.spec import BrainSpec
+
+Figures = dict[str, Tensor]  # by TensorBoard tag
+MOST_DEVIATIONS = 5.0
+
+
+class Signal(nn.Module, ABC):
+    """One role's reward model. It has encoders of its own, so that it cannot disturb the policy's."""
+
+    tag: ClassVar[str]
+    optimiser: Optimiser
+
+    def __init__(self, spec: BrainSpec, settings: SignalSettings, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.settings, self.head, self.rng = settings, Head(spec.actions), rng
+        self.plain = AgentSettings(normalize=settings.normalize, layer_norm=False, lr_schedule="constant")
+        self.encoder = Encoder(spec, self.plain)
+
+    @abstractmethod
+    def score(self, batch: Decisions) -> Tensor:
+        """The raw reward of each decision."""
+
+    @abstractmethod
+    def loss(self, batch: Decisions) -> tuple[Tensor, Tensor, Figures]:
+        """What to minimise; and to report, the batch's scores and other figures."""
+
+    @abstractmethod
+    def reward(self, scores: Tensor, ended: Tensor, gamma: float, progress: float) -> Tensor:
+        """What a whole rollout or replay batch is paid for its scores."""
+
+    def update(self, batch: Decisions) -> Figures:
+        self.update_normaliser(batch)
+        loss, scores, figures = self.loss(batch)
+        self.optimiser.descend(loss, 0)
+        return {tag: value.detach() for tag, value in (figures | {f"Policy/{self.tag} Reward": scores.mean()}).items()}
+
+    def update_normaliser(self, batch: Decisions) -> None:
+        if self.settings.normalize and self.encoder.vector_size:
+            self.encoder.normaliser.update(batch.then["vector"][0].cpu().numpy())
+
+    def network(self, inputs: int, outputs: int, depth: int | None = None) -> MLP:
+        return MLP([inputs, *self.settings.layers[:depth], outputs], self.plain)
+
+    def actions(self, batch: Decisions) -> Tensor:
+        return torch.cat([batch.now["continuous"], self.head.one_hot(batch.now["discrete"])], -1)
+
+
+class Surprise(Signal):
+    """A reward for a prediction's error."""
+
+    def reward(self, scores: Tensor, ended: Tensor, gamma: float, progress: float) -> Tensor:
+        """Standardised, so that one strength suits any sensors, and so that staying alive is not paid in itself."""
+        deviations = (scores - scores.mean()) / (scores.std(correction=0) + 1e-8)
+        return self.settings.strength * (1 - progress) * deviations.clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS)

@@ -1,0 +1,68 @@
+"""A team's learned rewards together. Each role has its own."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import nn
+
+from unity_rl.algorithms.reward_signals.base import Figures, Signal
+from unity_rl.algorithms.reward_signals.curiosity import Curiosity
+from unity_rl.algorithms.reward_signals.gail import GAIL
+from unity_rl.algorithms.reward_signals.rnd import RND
+from unity_rl.errors import BadInputError
+from unity_rl.experience.buffer import TrajectoryBuffer
+from unity_rl.experience.decisions import Played
+from unity_rl.experience.team import Team
+from unity_rl.settings.reward_signals import RewardSettings
+from unity_rl.spec import Array
+
+CHUNK = 1024  # decisions scored at once, which bounds the memory that images take
+
+
+class RewardSignals(nn.Module):
+    """With none asked for, this holds nothing and adds nothing to a checkpoint."""
+
+    def __init__(
+        self,
+        team: Team,
+        settings: RewardSettings,
+        buffer: TrajectoryBuffer,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> None:
+        super().__init__()
+        if not (settings.extrinsic_strength or settings.curiosity or settings.rnd or settings.gail or settings.cloning):
+            raise BadInputError(
+                "agent.extrinsic_strength is 0, which leaves nothing to learn from. Raise it, or add agent.gail, "
+                "agent.curiosity, agent.rnd or agent.cloning."
+            )
+        self._spans, self._buffer, self._device = list(team.slots.values()), buffer, device
+        self._all: list[tuple[int, Signal]] = []
+        for index, role in enumerate(team.roles):
+            for name, kind in (("curiosity", Curiosity), ("rnd", RND), ("gail", GAIL)):
+                if own := getattr(settings, name):
+                    self._all.append((index, kind(role.spec, own, rng)))
+                    self.add_module(f"{name}{index}", self._all[-1][1])
+
+    @property
+    def active(self) -> list[tuple[int, Signal]]:
+        """Each with its role. GAIL is idle until it has demonstrations, which a run that is only played lacks."""
+        return [(role, signal) for role, signal in self._all if not isinstance(signal, GAIL) or signal.demonstrated]
+
+    @torch.no_grad()
+    def bonus(self, rows: Array, following: Array, gamma: float, progress: float) -> Array:
+        """What the signals pay each slot between each of these rows and the row that follows it."""
+        bonus = np.zeros((len(rows), self._spans[-1].stop), np.float32)
+        for role, signal in self.active:
+            if played := Played(self._buffer, role, self._spans[role], rows, following):
+                parts = (played.take(slice(at, at + CHUNK), self._device) for at in range(0, len(played), CHUNK))
+                scores, ended = torch.cat([torch.cat([signal.score(part), part.ended]) for part in parts], 1)
+                paid = signal.reward(scores, ended, gamma, progress).cpu().numpy()
+                bonus[played.positions, self._spans[role].start + played.slots] += paid
+        return bonus
+
+    def update(self, rows: Array, following: Array) -> Iterator[Figures]:
+        for role, signal in self.active:
+            if played := Played(self._buffer, role, self._spans[role], rows, following):
+                yield signal.update(played.take(slice(None), self._device))

@@ -1,0 +1,24 @@
+"""The `check` verb."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from unity_rl.api.inspect import inspect
+from unity_rl.errors import BadInputError
+from unity_rl.files import PathLike, user_path
+from unity_rl.onnx_export.checker import CheckReport, check_file
+
+
+def check(model: PathLike, *, env: PathLike | None = None, settings: Mapping[str, Any] | None = None) -> CheckReport:
+    """What an ONNX file lacks for Unity and, given `env`, where it disagrees with the brain that it is nearest to."""
+    if settings and env is None:
+        raise BadInputError("Settings describe the scene to compare with. Name it with --env.")
+    report, loaded = check_file(user_path(model))
+    if env is not None and loaded and loaded.version:
+        specs = inspect(env, settings=settings).brains.values()
+        spec = min(specs, key=lambda spec: (spec.behavior != user_path(model).stem, len(loaded.disagreements(spec))))
+        report.problems.extend(f"{spec.behavior}: {problem}" for problem in loaded.disagreements(spec))
+        has_buffer = any(sensor.kind == "buffer" for sensor in spec.sensors)
+        if has_buffer and bool(loaded.scrambled) == (spec.runtime == "sentis"):
+            report.problems.append(f"It reads buffer sensors in another layout than this build's {spec.runtime}.")
+    return report

@@ -1,0 +1,67 @@
+"""The verbs `evaluate` and `load_policy`."""
+
+import logging
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.opening import open_players
+from unity_rl.errors import BadInputError
+from unity_rl.evaluation.matches import play_each_side
+from unity_rl.evaluation.scores import Evaluation, run_evaluation
+from unity_rl.evaluation.sources import FINAL_NEEDS_RUN, Source, at_real_speed, config_for, policy_maker, split_source
+from unity_rl.files import PathLike
+from unity_rl.onnx_export.policy import Policy
+from unity_rl.report.console import speaking
+
+log = logging.getLogger(__name__)
+DECISIONS_PER_EPISODE = 20_000  # the default step cap
+
+
+def load_policy(source: Source, env: Env, *, sample: bool | None = None, final: bool = False) -> Policy:
+    """A run's best policies, or ONNX files, ready to answer the steps of `env`."""
+    return policy_maker(source, sample, final)(env)
+
+
+def evaluate(
+    source: Source,
+    *,
+    against: Source | None = None,
+    env: PathLike | None = None,
+    episodes: int = 10,
+    seed: int | None = None,
+    max_steps: int | None = None,
+    realtime: bool = False,
+    sample: bool | None = None,
+    final: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> Evaluation:
+    """Score a run or ONNX files. `episodes` is for each brain, rounded up to an equal number for each agent.
+
+    With `against`, `source` plays each team that it can while that other run, or those files, play the rest.
+    """
+    if episodes < 1 or (max_steps is not None and max_steps < 1):
+        raise BadInputError("--episodes and --max-steps must be at least 1.")
+    runs = [own for own in (source, against) if own is not None and split_source(own)[0]]
+    if final and not runs:
+        raise BadInputError(FINAL_NEEDS_RUN)
+    config = config_for(runs[0] if runs else source, env, seed, settings)
+    make_policy = policy_maker(source, sample, final, in_match=bool(against))
+    make_rival = policy_maker(against, sample, final, in_match=True) if against else None
+    with (
+        speaking(),
+        open_players(at_real_speed(config.env, settings) if realtime else config.env, config.run.seed) as players,
+    ):
+        players.filming = False
+        agents = players.reset().decision_count
+        cap = max_steps or DECISIONS_PER_EPISODE * max(episodes, agents)
+        if make_rival:
+            evaluation = play_each_side(
+                players, partial(make_policy, players), partial(make_rival, players), episodes, cap
+            )
+        else:
+            evaluation = run_evaluation(players, make_policy(players), episodes, cap)
+        if evaluation.steps >= cap:
+            log.warning(f"The evaluation was cut short after {cap:,} decisions. Raise --max-steps to let it finish.")
+        return evaluation

@@ -1,0 +1,68 @@
+"""The `export` verb."""
+
+import logging
+from pathlib import Path
+
+from unity_rl.errors import BadInputError
+from unity_rl.files import PathLike, user_path
+from unity_rl.report.console import speaking
+from unity_rl.runs import checkpoints
+from unity_rl.runs.folder import RunFolder, write_models
+from unity_rl.training.saving import load_trainers
+from unity_rl.training.team_trainer import require_stochastic
+from unity_rl.training.trainer_group import TrainerGroup
+
+log = logging.getLogger(__name__)
+LOADED_BY = {
+    3: "Format 3 is for ML-Agents 2.0 and later.",
+    2: "Format 2 is for ML-Agents 1.x, and loads in later versions too.",
+}
+PLAYS = {
+    False: "In Unity the models take their best action, with no box to tick.",
+    True: "In Unity the models sample their actions, as long as Deterministic Inference stays unticked.",
+}
+LEGACY_NOTE = (
+    "This run trained on a legacy build (ML-Agents 0.4 to 0.10), whose Unity package loads no ONNX file at all. "
+    "Upgrade the project: format 3 loads in ML-Agents 2.0 and later, and `export --format 2` in 1.0 and later."
+)
+
+
+def export(
+    source: PathLike | TrainerGroup,
+    out: PathLike | None = None,
+    *,
+    format: int = 3,
+    final: bool = False,
+    sample: bool | None = None,
+) -> list[Path]:
+    """Write a run's best policies (or its `final` ones), or an agent's current ones, into the folder `out`.
+
+    `sample` chooses whether they sample in Unity or take their best action. The default is the form that was scored.
+    """
+    if isinstance(source, TrainerGroup):
+        if out is None:
+            raise BadInputError("Exporting an agent needs `out`, the folder to write to.")
+        trainers, target, scored = source.trainers, user_path(out), source.config.run.sample
+    else:
+        folder = RunFolder.find(source)
+        trainers, target = load_trainers(checkpoints.newest(folder)), folder.final if final else folder.path
+        scored = folder.config().run.sample
+        target /= "format-2" if format == 2 else ""
+        target /= "" if sample in (None, scored) else "sampled" if sample else "deterministic"
+        target = user_path(out) if out else target
+    sample = scored if sample is None else sample
+    if sample:
+        require_stochastic(trainers)
+    models = {
+        behavior: own for trainer in trainers for behavior, own in trainer.export(format, not final, sample).items()
+    }
+    if target.suffix == ".onnx":
+        raise BadInputError(f"{target} should be a folder: the files in it are named after the behaviours.")
+    legacy = any(role.spec.runtime == "legacy" for trainer in trainers for role in trainer.team.roles)
+    with speaking():
+        log.info(LEGACY_NOTE if legacy else LOADED_BY[format])
+        log.info(
+            PLAYS[sample]
+            + " The run's scores are of the other form; `unity-rl eval` scores this one." * (sample != scored)
+        )
+    return write_models(target, models)

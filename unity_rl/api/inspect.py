@@ -1,0 +1,85 @@
+"""The verbs `inspect` and `inspect_demos`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unity_rl.adapters.opening import open_players
+from unity_rl.adapters.unity.demos import read_demos
+from unity_rl.config.arguments import configure
+from unity_rl.evaluation.survey import census, survey
+from unity_rl.files import PathLike
+from unity_rl.report.console import speaking
+from unity_rl.spec import BrainSpec
+
+
+@dataclass(frozen=True)
+class Inspection:
+    player: str
+    brains: dict[str, BrainSpec]
+    agents: dict[str, int]  # the most seen at once, by brain
+    groups: dict[str, list[int]]
+    stats: list[str]
+
+    def __str__(self) -> str:
+        lines = [f"Player: {self.player}"]
+        for name, spec in self.brains.items():
+            groups = f" in the groups {self.groups[name]}" if self.groups[name] else ", no groups"
+            lines += [f"Brain {name}: {self.agents[name]} agent(s){groups}", f"  actions: {spec.actions}"]
+            lines += [f"  obs_{index}: {sensor}" for index, sensor in enumerate(spec.sensors)]
+        return "\n".join([*lines, *(f"Statistic: {name}" for name in self.stats)])
+
+
+def inspect(
+    env: PathLike | None = None, *, exchanges: int = 100, settings: Mapping[str, Any] | None = None
+) -> Inspection:
+    """What a scene offers, seen while playing it at random for a while, since brains can appear late."""
+    config = configure(None, settings, env=env)
+    with speaking(), open_players(config.env, config.run.seed) as players:
+        players.filming = False
+        steps = list(islice(survey(players, players.reset(), config.run.seed), exchanges + 1))
+    agents: Counter[str] = Counter()
+    groups: dict[str, set[int]] = {name: set() for name in players.brains}
+    for now in census(steps):
+        agents |= Counter(brain for brain, _ in now)
+        for (brain, _), group in now.items():
+            groups[brain] |= {group} - {0}
+    stats = sorted({stat.name for step in steps for stat in step.stats})
+    return Inspection(players.description, players.brains, agents, {k: sorted(v) for k, v in groups.items()}, stats)
+
+
+@dataclass(frozen=True)
+class DemoSummary:
+    path: Path
+    spec: BrainSpec
+    steps: int
+    episodes: int
+    mean_return: float  # of those episodes
+    stated_mean_return: float  # as Unity's inspector shows it
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [
+                f"{self.path}: {self.spec.behavior}, {self.steps:,} steps, {self.episodes} episode(s), mean return "
+                f"{self.mean_return:.4g} (Unity states {self.stated_mean_return:.4g}, counting the file's end as one)",
+                f"  actions: {self.spec.actions}",
+                *(f"  obs_{index}: {sensor}" for index, sensor in enumerate(self.spec.sensors)),
+            ]
+        )
+
+
+def inspect_demos(path: PathLike) -> list[DemoSummary]:
+    """What a .demo file, or each one in a folder, holds."""
+    summaries = []
+    for file in read_demos(path):
+        for start in range(0, len(file.rewards), 256):
+            file.decode(start, min(start + 256, len(file.rewards)))  # a damaged record is found now
+        totals = [episode.total for episode in file.episodes]
+        mean = float(np.mean(totals)) if totals else 0.0
+        summaries.append(DemoSummary(file.path, file.spec, len(file.rewards), len(totals), mean, file.mean_return))
+    return summaries

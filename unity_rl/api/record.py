@@ -1,0 +1,50 @@
+"""The `record` verb."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from unity_rl.adapters.opening import open_players
+from unity_rl.errors import BadInputError
+from unity_rl.evaluation.demos import record_episodes
+from unity_rl.evaluation.gifs import Recording, choose_view, record_gif, with_camera
+from unity_rl.evaluation.sources import Source, at_real_speed, config_for, policy_maker, split_source
+from unity_rl.files import PathLike, user_path
+from unity_rl.report.console import speaking
+
+
+def record(
+    source: Source,
+    *,
+    env: PathLike | None = None,
+    out: PathLike | None = None,
+    demo: PathLike | None = None,
+    episodes: int = 1,
+    above: float | None = None,
+    seed: int | None = None,
+    sample: bool | None = None,
+    final: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> Recording:
+    """Write a GIF of the best of `episodes`, or of all that return more than `above`. With `demo`, write all there."""
+    config, make_policy = config_for(source, env, seed, settings), policy_maker(source, sample, final)
+    if demo is not None:
+        if episodes < 1 or out is not None or user_path(demo).suffix != ".demo":
+            raise BadInputError("--demo takes a name that ends in .demo, at least 1 episode, and no --out.")
+        with speaking(), open_players(config.env, config.run.seed) as players:
+            first = players.reset()
+            if config.gif.brain is None and len({spec.behavior for spec in players.brains.values()}) > 1:
+                raise BadInputError(
+                    f"A demonstration is of one brain. Choose among {', '.join(players.brains)} with --brain."
+                )
+            spec, act = choose_view(players.brains, config.gif)[0], make_policy(players).act
+            return Recording(
+                user_path(demo), record_episodes(players, first, act, spec, user_path(demo), episodes, above)
+            )
+    folder = split_source(source)[0]
+    path = user_path(out) if out else (folder.path if folder else Path()) / "episode.gif"
+    if episodes < 1 or path.suffix.lower() != ".gif":
+        raise BadInputError("--episodes must be at least 1, and --out must end in .gif.")
+    watched = config.env.model_copy(update={"no_graphics": bool((settings or {}).get("env.no_graphics"))})
+    with speaking(), open_players(at_real_speed(with_camera(watched), settings), config.run.seed) as players:
+        return record_gif(players, make_policy(players), config.gif, path, episodes, above)

@@ -1,0 +1,156 @@
+"""The `sweep` verb."""
+
+import contextlib
+import json
+import logging
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unity_rl.adapters.extra import require
+from unity_rl.adapters.opening import check_players, speaks_unity
+from unity_rl.config.arguments import ARGUMENT_KEYS
+from unity_rl.config.loading import load_config, load_job
+from unity_rl.config.sweeps import Source, SweepSettings, split_sweep
+from unity_rl.errors import BadInputError
+from unity_rl.files import PathLike, safe_name, user_path
+from unity_rl.report.console import speaking
+from unity_rl.runs.comparing import Comparison, Row
+from unity_rl.runs.folder import RunFolder
+from unity_rl.settings.config import RANDOM_SEED, Config
+from unity_rl.sweeps.folder import SweepFolder, Variant, variant_name
+from unity_rl.sweeps.processes import run_here
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A sweep that has ended. It can be passed to `plot`."""
+
+    path: Path
+    rows: list[Row]  # one for each variant, the best first
+    table: str
+    best: Path | None  # the best trial's run folder
+    models: list[Path]  # copies of its ONNX files
+    failed: dict[str, str]  # the cause, by trial
+    unfinished: list[str]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def sweep(
+    config: PathLike | Mapping[str, Any] | None = None,
+    *,
+    vary: Mapping[str, Any] | None = None,
+    seeds: int | None = None,
+    samples: int | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    run_id: str | None = None,
+    results_dir: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    force: bool = False,
+    quiet: bool = False,
+) -> Sweep:
+    """Train each variant of `config` with several seeds, and rank them. `vary` gives dotted keys a list or a range."""
+    named = {"sweep.seeds": seeds, "sweep.samples": samples, "sweep.jobs": jobs, "sweep.ray": ray}
+    given = named | {ARGUMENT_KEYS["run_id"]: run_id, ARGUMENT_KEYS["results_dir"]: results_dir}
+    overrides = {**(settings or {}), **{key: value for key, value in given.items() if value is not None}}
+    own, source, overrides = split_sweep(config, overrides | {f"sweep.vary.{k}": v for k, v in (vary or {}).items()})
+    with speaking(quiet), contextlib.ExitStack() as stack:
+        variants, configs = _plan(own, source, overrides)
+        folder = SweepFolder(_choose_path(config, configs[0]))
+        cores = max(1 + c.env.num_envs * (speaks_unity(c.env) and not c.env.ray) for c in configs)
+        if own.ray:  # before --force has removed anything
+            _connect(own, stack, folder)
+        stack.enter_context(folder.claimed(variants, force, resume))
+        log.info(f"Sweeping {len(variants)} variant(s) with {own.seeds} seed(s) each into {folder.path}.")
+        with contextlib.suppress(KeyboardInterrupt):
+            if own.ray:
+                from unity_rl.sweeps.tuning import run_on_tune
+
+                run_on_tune(folder, cores, own.jobs, own.early_stop is not False)
+            else:
+                trials = [trial for trials in folder.trials() for trial in trials if trial.status != "done"]
+                run_here(trials, own.jobs or max(1, (os.cpu_count() or 1) // cores))
+        return _conclude(folder)
+
+
+def _connect(own: SweepSettings, stack: contextlib.ExitStack, folder: SweepFolder) -> None:
+    from unity_rl.adapters.remote.cluster import connected
+
+    assert own.ray
+    if own.jobs and own.jobs < own.seeds:
+        raise BadInputError(f"On Ray a variant's seeds run together, so --jobs must be at least {own.seeds}.")
+    stack.enter_context(connected(own.ray))
+    require("ray.tune", "ray")
+    from unity_rl.sweeps.tuning import check_shared
+
+    check_shared(folder.path.parent)
+
+
+def _plan(own: SweepSettings, source: Source, overrides: Mapping[str, Any]) -> tuple[list[Variant], list[Config]]:
+    """Every variant is checked before any is trained."""
+    seed = load_config(source, overrides).run.seed
+    first = 1 if seed == RANDOM_SEED else seed  # a resumed sweep must plan the same trials
+    variants: dict[str, Variant] = {}
+    configs = []
+    for index, values in enumerate(own.variants(first)):
+        config = load_job(source, {**overrides, **values, "run.seed": first + own.seeds - 1}).config
+        _check_fits_a_sweep(config)
+        content = config.model_dump(mode="json", exclude_unset=True, exclude={"run": {"seed", "id", "results_dir"}})
+        if (key := json.dumps(content, sort_keys=True)) in variants:
+            raise BadInputError(f"sweep.vary gives the same settings twice: {values}. Remove the repeated value.")
+        shown = json.loads(json.dumps(values, default=str))
+        variants[key] = Variant(variant_name(index), shown, content, list(range(first, first + own.seeds)))
+        configs.append(config)
+    return list(variants.values()), configs
+
+
+def _check_fits_a_sweep(config: Config) -> None:
+    if config.env.path == "editor":
+        raise BadInputError("A sweep launches its own players, so it cannot use the Editor. Name a build with --env.")
+    if config.env.base_port:
+        raise BadInputError("Trials cannot share env.base_port. Remove it, and each player finds a free port.")
+    if config.run.live:
+        raise BadInputError("Trials show no window. Remove run.live, and follow the sweep with `unity-rl plot`.")
+    check_players(config.env)
+
+
+def _choose_path(source: Source, config: Config) -> Path:
+    stem = user_path(source).stem if isinstance(source, str | os.PathLike) else None
+    name = config.run.id or safe_name(f"{stem}-sweep" if stem else "sweep")
+    if safe_name(name) != name:
+        raise BadInputError(f"The run id '{name}' is not a plain folder name. Choose the place with --results-dir.")
+    return user_path(config.run.results_dir) / name
+
+
+def _conclude(folder: SweepFolder) -> Sweep:
+    comparison = Comparison(folder.groups())
+    comparison.write_csv(folder.path / "results.csv")
+    comparison.plot(folder.path / "rewards.png")
+    scores = comparison.rows[0].scores
+    best = max(scores, key=scores.__getitem__, default=None)
+    outcomes = {trial.name: trial.outcome() for trials in folder.trials() for trial in trials}
+    return Sweep(
+        path=folder.path,
+        rows=comparison.rows,
+        table=str(comparison),
+        best=best,
+        models=_copy_best(RunFolder(best), folder.path / "best") if best else [],
+        failed={name: cause for name, (status, cause) in outcomes.items() if status == "failed"},
+        unfinished=[name for name, (status, _) in outcomes.items() if status == "unfinished"],
+    )
+
+
+def _copy_best(run: RunFolder, out: Path) -> list[Path]:
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir()
+    shutil.copy(run.config_file, out)
+    return [Path(shutil.copy(model, out)) for own in run.models().values() for model in own]

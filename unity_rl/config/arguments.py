@@ -1,0 +1,82 @@
+"""From a verb's arguments to a whole configuration, and back."""
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+from unity_rl.config import brains as routing
+from unity_rl.config.loading import Job, load_job
+from unity_rl.errors import BadInputError
+from unity_rl.files import PathLike
+from unity_rl.scenes import SCENES
+from unity_rl.settings.config import DEFAULT_STEPS, RANDOM_SEED, Config
+
+DEFAULT_UPDATES = 4000  # of a run on demonstrations
+ARGUMENT_KEYS = {
+    "env": "env.path",
+    "algo": "agent.algo",
+    "demos": "agent.demos",
+    "run_id": "run.id",
+    "num_envs": "env.num_envs",
+    "steps": "run.steps",
+    "seed": "run.seed",
+    "results_dir": "run.results_dir",
+}
+
+
+def read_job(source: PathLike | Mapping[str, Any] | None, settings: Mapping[str, Any] | None, **arguments: Any) -> Job:
+    """Named arguments override `settings`, which override the source. An argument that is None was not given."""
+    named = {ARGUMENT_KEYS[name]: value for name, value in arguments.items() if value is not None}
+    return load_job(source, {**(settings or {}), **named})
+
+
+def read_config(
+    source: PathLike | Mapping[str, Any] | None, settings: Mapping[str, Any] | None, **arguments: Any
+) -> Config:
+    job = read_job(source, settings, **arguments)
+    job.speak()
+    return job.config
+
+
+def preset(config: Config) -> Mapping[str, Any]:
+    """The `run` settings that the scene brings. They give way to any end of the run that the user asks for."""
+    return SCENES[config.env.path].preset if config.env.path in SCENES else {}
+
+
+def with_length(config: Config) -> Config:
+    """The configuration with its length and seed fixed. Where behaviours bring max_steps, the run needs no length."""
+    if config.run.seed == RANDOM_SEED:
+        config = config.replace(run={"seed": random.SystemRandom().randrange(10_000)})
+    regimes = routing.all_regimes(config)
+    if "demos" in config.agent or config.agent.get("algo") == "inverse-q":
+        if config.curriculum or any(regime.max_steps or regime.self_play for regime in regimes):
+            raise BadInputError(
+                "inverse-q learns from demonstrations alone, so it takes no max_steps, self_play or curriculum. Remove "
+                "them, or the mlagents-learn file that brings them; --steps counts its updates."
+            )
+        config = config.model_copy(update={"agent": {"algo": "inverse-q"} | config.agent})
+        return config.replace(run={"steps": config.run.steps or DEFAULT_UPDATES})
+    if any(regime.max_steps for regime in regimes):
+        return config
+    own, run = {"steps": DEFAULT_STEPS, **preset(config)}, config.run
+    return config.replace(
+        run={"steps": run.steps or own["steps"]} if run.changed("steps", "episodes", "target_return") else own
+    )
+
+
+def configure(
+    source: PathLike | Mapping[str, Any] | None, settings: Mapping[str, Any] | None, **arguments: Any
+) -> Config:
+    return with_length(read_config(source, settings, **arguments))
+
+
+def as_resolved(config: Config, trained: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """The configuration with each trained behaviour's settings spelled out, so that it repeats the run."""
+    values = config.model_dump(mode="json")
+    first, *rest = trained.values()
+    if all(other == first for other in rest) and not (config.brains.keys() - trained.keys()):
+        regime = {key: value for key, value in values["agent"].items() if key in routing.Regime.model_fields}
+        return values | {"agent": dict(first) | regime}
+    others = values["brains"].get(routing.OTHERS, {})
+    brains = {name: values["brains"].get(name, others) | dict(settings) for name, settings in trained.items()}
+    return values | {"brains": values["brains"] | brains}

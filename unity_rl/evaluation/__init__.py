@@ -1,0 +1,1 @@
+"""Plays finished policies: scores, matches, GIFs and demonstrations. It imports no torch."""

@@ -1,0 +1,65 @@
+"""Writes a policy's episodes as a .demo file."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.unity.demos import encode_record, write_demo
+from unity_rl.errors import RunError
+from unity_rl.evaluation.play import Act, play
+from unity_rl.spec import Actions, BrainSpec, Step
+
+MAX_STEPS_WITHOUT_AN_ENDING = 100_000
+
+
+@dataclass
+class _Recorded:
+    previous: Actions
+    records: list[bytes] = field(default_factory=list)
+    total: float = 0.0
+
+
+def record_episodes(
+    env: Env,
+    first: Step,
+    act: Act,
+    spec: BrainSpec,
+    path: Path,
+    episodes: int,
+    above: float | None = None,
+) -> list[float]:
+    """Keep the first episodes that start, so that long ones are not left out. Returns the kept ones' returns."""
+    running: dict[int, _Recorded] = {}
+    done: list[_Recorded] = []
+    exchanges, waited = play(env, act, first), 0
+    while len(done) < episodes:
+        exchange = next(exchanges)
+        step = exchange.step
+        running = {agent: take for agent, take in running.items() if not step.abandons(agent)}
+        for records, is_done in zip(step.brains.get(spec.name, ()), (True, False), strict=False):
+            for row, agent in enumerate(records.ids.tolist()):
+                record = replace(records.take(slice(row, row + 1)), ids=np.zeros(1, np.int64))
+                if agent not in running:
+                    if is_done or len(done) + len(running) >= episodes:
+                        continue
+                    running[agent] = _Recorded(Actions.zeros(spec.actions, 1))
+                    record = replace(record, rewards=np.zeros(1), group_rewards=np.zeros(1))  # it follows no action
+                take = running[agent]
+                take.records.append(encode_record(spec, record, is_done, take.previous))
+                take.total += float(record.rewards[0] + record.group_rewards[0])
+                if is_done:
+                    done.append(running.pop(agent))
+                    waited = 0
+                else:
+                    take.previous = exchange.actions[spec.name].take(slice(row, row + 1))
+        if (waited := waited + 1) > MAX_STEPS_WITHOUT_AN_ENDING:
+            raise RunError(f"No episode of {spec.name} ends, so none can be recorded. Give its agents a Max Step.")
+    kept = [take for take in done if above is None or take.total > above]
+    if not kept:
+        raise RunError(
+            f"No episode returned more than {above:g}; the best was {max(t.total for t in done):.4g}. Lower --above."
+        )
+    write_demo(path, spec, [take.records for take in kept], sum(take.total for take in kept))
+    return [take.total for take in kept]

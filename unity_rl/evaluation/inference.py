@@ -1,0 +1,78 @@
+"""`train --inference`: plays a run's last policies in the scene, and neither learns nor writes."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.opening import open_players
+from unity_rl.config import brains as routing
+from unity_rl.config.arguments import with_length
+from unity_rl.errors import BadInputError
+from unity_rl.evaluation.play import play
+from unity_rl.evaluation.scores import Score
+from unity_rl.evaluation.sources import policy_maker
+from unity_rl.experience.episodes import Episode
+from unity_rl.files import user_path
+from unity_rl.onnx_export.policy import Policy
+from unity_rl.report.progress import Progress
+from unity_rl.runs import resuming
+from unity_rl.runs.folder import RunFolder, choose_path
+from unity_rl.settings.config import Config
+from unity_rl.spec import Step
+
+log = logging.getLogger(__name__)
+
+
+class Inference(NamedTuple):
+    path: Path
+    steps: int
+    seconds: float
+    stopped_because: str
+    scores: dict[str, Score]
+
+
+def infer(given: Config, deterministic: bool, quiet: bool, side_channels: Sequence[object]) -> Inference:
+    """The folder may also be one that mlagents-learn wrote: its ONNX files are played."""
+    start = routing.starting_run(given)
+    folder = RunFolder(user_path(start) if start else choose_path(given, force=False, resume=True))
+    files = sorted(folder.path.glob("*.onnx"))
+    if not files:
+        raise BadInputError(
+            f"--inference plays a trained run, and {folder.path} has no policy. Name the run with --run-id and "
+            "--results-dir, or with --initialize-from."
+        )
+    is_own = folder.is_run and not start
+    config = with_length(resuming.merge(folder.config(), given) if is_own else given)
+    lessons = folder.status().get("lessons", {}) if is_own else {}
+    settings = config.env.model_copy(update={"parameters": config.parameters_at(lessons)})
+    with open_players(settings, config.run.seed, side_channels=side_channels) as players:
+        players.filming = False
+        step = players.reset()
+        source = folder.path if folder.is_run else files
+        policy = policy_maker(source, not deterministic, folder.is_run)(players)
+        length = config.run.steps or routing.learning_length(config, {s.behavior for s in players.brains.values()})
+        log.info(f"Playing {folder.path} without learning, for {length:,} steps or until Ctrl-C.")
+        return _play(players, policy, step, length, quiet, folder.path)
+
+
+def _play(env: Env, policy: Policy, first: Step, length: int, quiet: bool, path: Path) -> Inference:
+    exchanges, steps, began, reason = play(env, policy.act, first), 0, time.monotonic(), "inference done"
+    episodes: dict[str, list[Episode]] = defaultdict(list)
+    means: dict[str, float] = {}
+    with Progress(length, 0, quiet) as progress:
+        try:
+            while steps < length:
+                exchange = next(exchanges)
+                for episode in exchange.ended:
+                    episodes[episode.brain].append(episode)
+                    means[episode.brain] = fmean(own.total for own in episodes[episode.brain][-100:])
+                steps += exchange.step.decision_count
+                progress.update(steps, means)
+        except KeyboardInterrupt:
+            reason = "interrupted"
+    return Inference(path, steps, time.monotonic() - began, reason, {b: Score.of(own) for b, own in episodes.items()})

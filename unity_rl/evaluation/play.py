@@ -1,0 +1,32 @@
+"""The one loop that plays a policy, for scores, matches, GIFs, demonstrations and surveys."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from unity_rl.adapters.base import Env
+from unity_rl.experience.episodes import Episode, EpisodeTracker
+from unity_rl.spec import Actions, Step
+
+Act = Callable[[Step], Mapping[str, Actions]]
+
+
+@dataclass
+class Exchange:
+    step: Step
+    ended: list[Episode]  # by this step
+    episodes: EpisodeTracker  # those that are running
+    _act: Act
+
+    @cached_property
+    def actions(self) -> Mapping[str, Actions]:
+        return self._act(self.step)
+
+
+def play(env: Env, act: Act, first: Step | None = None) -> Iterator[Exchange]:
+    """From a reset, or from the step `first`. The exchange at which the caller stops is left unanswered."""
+    step, episodes = first or env.reset(), EpisodeTracker()
+    while True:
+        exchange = Exchange(step, episodes.update(step), episodes, act)
+        yield exchange
+        step = env.step(exchange.actions)

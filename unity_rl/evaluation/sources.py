@@ -1,0 +1,126 @@
+"""From a run or ONNX files to a policy, and the scene to play it in."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.opening import speaks_unity
+from unity_rl.config.arguments import configure
+from unity_rl.config.brains import frozen_model
+from unity_rl.errors import BadInputError
+from unity_rl.files import PathLike, safe_name, user_path
+from unity_rl.onnx_export.model import Model
+from unity_rl.onnx_export.policy import Policy, require_fit
+from unity_rl.runs.folder import RunFolder
+from unity_rl.settings.config import Config, EnvSettings
+from unity_rl.settings.parameters import as_written
+from unity_rl.spec import BrainSpec
+
+log = logging.getLogger(__name__)
+Source = PathLike | Sequence[PathLike]  # a run, or ONNX files
+FINAL_NEEDS_RUN = "--final chooses among a run's policies. Give a run folder, or leave it out."
+
+
+def split_source(source: Source) -> tuple[RunFolder | None, list[Path]]:
+    paths = [user_path(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
+    if len(paths) == 1 and paths[0].suffix.lower() != ".onnx" and not paths[0].is_file():
+        return RunFolder.find(paths[0]), []
+    if not paths or any(path.is_dir() for path in paths):
+        raise BadInputError("Give one run folder, or one or more .onnx files. `eval --against` takes an opponent.")
+    return None, paths
+
+
+def _find_models(
+    named: Mapping[str, Sequence[Model]], brains: Mapping[str, BrainSpec], in_match: bool, spec: BrainSpec
+) -> Sequence[Model]:
+    """The models whose file is named after the behaviour, or else the only spare ones that fit it."""
+    stem = safe_name(spec.behavior)
+    if stem in named:
+        return named[stem]
+    taken = {name for other in brains.values() for name in (other.behavior, safe_name(other.behavior))}
+    spare = [own for name, own in named.items() if name not in taken]
+    fitting = [own for own in spare if own[0].fits(spec)]
+    if len(fitting) > 1:
+        raise BadInputError(
+            f"Several of the models fit {spec.behavior}. Name the one to use {stem}.onnx, or give "
+            "the other with --against."
+        )
+    if fitting:
+        return fitting[0]
+    if len(spare) == len(named) and not any(own[0].fits(other) for own in spare for other in brains.values()):
+        require_fit(spare[0][0], spec)  # nothing would be played at all, so say why
+    if not in_match:
+        log.warning(f"No model is named after {spec.behavior} or fits it, so its agents stay idle.")
+    return ()
+
+
+def _by_behavior(files: Sequence[Path]) -> dict[str, list[Path]]:
+    """`Name-0.onnx`, `Name-1.onnx` and so on are the slots of one behaviour."""
+    named: dict[str, list[Path]] = {}
+    for file in sorted(files, key=lambda file: (len(file.stem), file.stem)):
+        base = re.sub(r"-\d+$", "", file.stem)
+        slotted = {f"{base}-0", f"{base}-1"} <= {other.stem for other in files}
+        if not slotted and file.stem in named:
+            raise BadInputError(f"Two models are named {file.name}. Give one for each behaviour, or use --against.")
+        named.setdefault(base if slotted else file.stem, []).append(file)
+    return named
+
+
+def policy_maker(source: Source, sample: bool | None, final: bool, in_match: bool = False) -> Callable[[Env], Policy]:
+    """Reads the files at once, so that a bad one is found before a player is launched."""
+    folder, files = split_source(source)
+    if final and not (folder or in_match):
+        raise BadInputError(FINAL_NEEDS_RUN)
+    paths, teams = _by_behavior(files), folder.teams() if folder else []
+    if folder:
+        config = folder.config()
+        paths = {name: [user_path(path)] for name in config.brains if (path := frozen_model(config, name))}
+        paths |= folder.models(final)
+    named = {name: [Model(path) for path in own] for name, own in paths.items()}
+    if sample is None:
+        for model in (own[0] for own in named.values() if own[0].needs_box_ticked):
+            log.warning(
+                f"{model.name} is played as with Deterministic Inference ticked. Without that, Unity samples its "
+                "actions, as --sample does."
+                + " `unity-rl export` rewrites a run's own models to need no box."
+                * bool(folder)
+            )
+
+    def make(env: Env) -> Policy:
+        if not env.brains:
+            env.reset()
+        policy = Policy(env.brains, named, teams, sample, partial(_find_models, named, env.brains, in_match))
+        for brain in env.brains:
+            policy.models_for(brain)  # a misfit is refused now, not at the first decision
+        return policy
+
+    return make
+
+
+def config_for(source: Source, env: PathLike | None, seed: int | None, settings: Mapping[str, Any] | None) -> Config:
+    """A run is played by one player here, in its latest lessons. In another scene, its env settings do not apply."""
+    for key in settings or {}:
+        if key.split(".")[0] not in ("env", "gif"):
+            raise BadInputError(
+                f"{key} is a setting of training. Playing takes env.* settings, and `record` gif.* too."
+            )
+    values = None
+    if folder := split_source(source)[0]:
+        config = folder.config()
+        same = env is None or os.fspath(env) == config.env.path
+        reached = config.parameters_at(folder.status().get("lessons", {}))
+        own: dict[str, Any] = {"num_envs": 1, "ray": None, "players_per_actor": None, "ship_build": None}
+        own["parameters"] = {name: as_written(value) for name, value in reached.items()}
+        values = {"env": config.env.model_dump() | own if same else {}, "gif": config.gif.model_dump()}
+    return configure(values, settings, env=env, seed=seed)
+
+
+def at_real_speed(settings: EnvSettings, given: Mapping[str, Any] | None) -> EnvSettings:
+    if not speaks_unity(settings) or "env.time_scale" in (given or {}):
+        return settings
+    return settings.model_copy(update={"realtime": True})

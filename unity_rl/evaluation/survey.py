@@ -1,0 +1,40 @@
+"""Plays at random to see who is in a scene, since one message need not show every agent."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from unity_rl.adapters.base import Env
+from unity_rl.evaluation.play import play
+from unity_rl.spec import Actions, BrainStep, Step
+
+Members = Mapping[tuple[str, int], int]  # the group of each playing agent, by brain and id
+
+
+def survey(env: Env, first: Step, seed: int) -> Iterator[Step]:
+    """Only each brain's first observations are kept, so that many steps fit in memory."""
+    rng, met = np.random.default_rng(seed), set[str]()
+
+    def act(step: Step) -> dict[str, Actions]:
+        deciding = {brain: part.decisions for brain, part in step.brains.items() if len(part.decisions)}
+        return {brain: Actions.random(env.brains[brain].actions, own.allowed, rng) for brain, own in deciding.items()}
+
+    for step in (exchange.step for exchange in play(env, act, first)):
+        bare = {b: BrainStep(*(replace(r, observations=()) for r in own)) for b, own in step.brains.items() if b in met}
+        yield replace(step, brains={**step.brains, **bare})
+        met |= {brain for brain, part in step.brains.items() if len(part.decisions)}
+
+
+def census(steps: Sequence[Step]) -> list[Members]:
+    """Who was playing after each of these consecutive steps."""
+    playing: dict[tuple[str, int], int] = {}
+    history: list[Members] = []
+    for step in steps:
+        playing = {member: group for member, group in playing.items() if not step.abandons(member[1])}
+        for brain, (terminals, decisions) in step.brains.items():
+            for agent in terminals.ids.tolist():
+                playing.pop((brain, agent), None)
+            playing.update(zip(((brain, a) for a in decisions.ids.tolist()), decisions.groups.tolist(), strict=True))
+        history.append(playing)
+    return history

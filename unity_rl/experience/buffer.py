@@ -1,0 +1,201 @@
+"""Preallocated rows, each a team's situation and actions at one moment, linked in order of time."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unity_rl.experience.team import Team
+from unity_rl.spec import Array
+
+# The flags of each slot in a row.
+PRESENT = 0  # its observation is real
+ACTED = 1  # it chose its action here, rather than holding an earlier one
+VALUED = 2  # it has a value to learn: it plays, or has died and still earns its group's reward
+GOES_ON = 3  # its future has value; false only at a true end
+
+Pay = Callable[[Array, Array], Array]  # from rows and those that follow them to each slot's reward in between
+
+
+class Column(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * int(np.dtype(self.dtype).itemsize)
+
+
+def team_columns(team: Team, notes: Mapping[str, Mapping[str, tuple[int, ...]]]) -> dict[str, Column]:
+    """A row's layout. `reward` is what each slot earned since the row before; `notes` gives shapes by role and name."""
+    columns = {"reward": Column((team.size,), np.float32), "flags": Column((team.size, 4), bool)}
+    for index, role in enumerate(team.roles):
+        sensors, actions = [role.spec.sensors[i] for i in role.spec.sensed], role.spec.actions
+        own = {
+            "vector": Column((sum(s.shape[0] for s in sensors if s.kind == "vector"),), np.float32),
+            "allowed": Column((actions.choices,), bool),
+            "continuous": Column((actions.continuous,), np.float32),
+            "discrete": Column((len(actions.branches),), np.int64),
+        }
+        for position, sensor in enumerate(sensors):
+            if sensor.kind != "vector":
+                own[f"sensor{position}"] = Column(sensor.shape, np.uint8 if sensor.pixels else np.float32)
+        own |= {name: Column(shape, np.float32) for name, shape in notes.get(role.name, {}).items()}
+        columns |= {f"{index}.{name}": Column((role.size, *shape), dtype) for name, (shape, dtype) in own.items()}
+    return columns
+
+
+def row_bytes(columns: Mapping[str, Column]) -> int:
+    return sum(column.bytes for column in columns.values()) + 8  # the two links
+
+
+def chain_positions(links: Array) -> tuple[Array, Array]:
+    """For each item, its chain's first item and the steps from there. `links` gives each item's successor, or -1."""
+    first = np.arange(len(links))
+    first[links[links >= 0]] = np.flatnonzero(links >= 0)
+    depth = (first != np.arange(len(links))).astype(np.int64)
+    while depth[first].any():  # each pass doubles the reach
+        depth, first = depth + depth[first], first[first]
+    return first, depth
+
+
+def cut_every(length: int | None, links: Array) -> Array:
+    """Chains cut into pieces of that length."""
+    return links if length is None else np.where(chain_positions(links)[1] % length == length - 1, -1, links)
+
+
+class TrajectoryBuffer:
+    """One ring of rows, or several of equal size (`buffers`) among which a team's instances are divided.
+
+    A row's serial counts the rows before it, and so tells it from the one that later overwrites it.
+    """
+
+    def __init__(self, columns: Mapping[str, Column], capacity: int, buffers: int = 1) -> None:
+        self.buffer_size = max(2, capacity // buffers)
+        rows = self.buffer_size * buffers
+        self.columns = {name: np.zeros((rows, *shape), dtype) for name, (shape, dtype) in columns.items()}
+        self.next = np.full(rows, -1, np.int32)  # -1 at an episode's last row, and until the next row is known
+        # How many serials back the row before lies, or 0. Unlike `next` it never changes, so a row is saved once.
+        self._back = np.zeros(rows, np.int32)
+        self.consumed = 0  # rows with a lower serial have served in a rollout
+        self.row_bytes = row_bytes(columns)
+        self.written = np.zeros(buffers, np.int64)
+        self.transitions = 0  # rows that have a next one
+        self._stored = [name for name, column in columns.items() if column.bytes]
+
+    def append(self, instances: Array, values: Mapping[str, Array], previous: Array) -> Array:
+        """Add `values[name][instances]`, each after the row whose serial is in `previous` (or -1). Returns serials."""
+        count, buffers = len(instances), len(self.written)
+        if buffers == 1:
+            serials = self.written[0] + np.arange(count)
+            self.written[0] += count
+        else:
+            serials = np.empty(count, np.int64)
+            for position, buffer in enumerate((instances % buffers).tolist()):
+                serials[position] = self.written[buffer] * buffers + buffer
+                self.written[buffer] += 1
+        rows, linked = self.row_of(serials), self._holds(previous)
+        self.transitions += int(np.count_nonzero(linked)) - int(np.count_nonzero(self.next[rows] >= 0))
+        self._back[rows], self.next[rows] = (serials - previous) * linked, -1
+        for name in self._stored:
+            self.columns[name][rows] = values[name][instances]
+        self.next[self.row_of(previous[linked])] = rows[linked]
+        return np.asarray(serials)
+
+    def resize(self, capacity: int, buffers: int) -> Callable[[Array], Array]:
+        """Keep the newest rows that fit. Returns what gives each old serial's new one, or -1 if its row is gone."""
+        resized = TrajectoryBuffer(
+            {n: Column(c.shape[1:], c.dtype) for n, c in self.columns.items()}, capacity, buffers
+        )
+        before, firsts = len(self.written), (self.written - min(self.buffer_size, resized.buffer_size)).clip(0)
+
+        def renumbered(serials: Array) -> Array:
+            position, buffer = np.divmod(serials, before)
+            return np.where(position >= firsts[buffer], (position - firsts[buffer]) * buffers + buffer, -1)
+
+        rows = self.extract(self.serials_since(firsts))
+        resized.written[:before], resized.consumed = self.written - firsts, max(self.consumed - int(firsts[0]), 0)
+        resized.restore(rows | {name: renumbered(rows[name]) for name in ("serial", "previous")})
+        resized.relink()
+        vars(self).update(vars(resized))
+        return renumbered
+
+    def of_role(self, role: int) -> dict[str, Array]:
+        return {name.partition(".")[2]: column for name, column in self.columns.items() if name.startswith(f"{role}.")}
+
+    def row_of(self, serials: Array) -> Array:
+        if len(self.written) == 1:
+            return serials % self.buffer_size
+        position, buffer = np.divmod(serials, len(self.written))
+        return np.asarray(buffer * self.buffer_size + position % self.buffer_size)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Random rows that have a next one: each buffer is as likely as another."""
+        filled = np.minimum(self.written, self.buffer_size)
+        rows = np.zeros(0, np.int64)
+        while len(rows) < count:
+            buffers = rng.integers(len(filled), size=2 * count) if len(filled) > 1 else 0
+            drawn = buffers * self.buffer_size + (rng.random(2 * count) * filled[buffers]).astype(np.int64)
+            rows = np.concatenate([rows, drawn[self.next[drawn] >= 0]])
+        return rows[:count]
+
+    def follow(self, rows: Array, n_step: int, gamma: float, pay: Pay | None = None) -> tuple[Array, Array, Array]:
+        """Up to `n_step` rows on: the row reached, and for each slot the discounted reward and the discount."""
+        path = np.empty((n_step + 1, len(rows)), np.int64)
+        path[0] = rows
+        for step in range(n_step):
+            following = self.next[path[step]]
+            path[step + 1] = np.where(following < 0, path[step], following)
+        moved = path[1:] != path[:-1]
+        weights = moved * (gamma ** np.arange(n_step))[:, None]
+        rewards = pay(path[:-1], path[1:]) if pay else self.columns["reward"][path[1:]]
+        reward = np.einsum("nb,nbs->bs", weights.astype(np.float32), rewards)
+        discount = (gamma ** moved.sum(0))[:, None] * self.columns["flags"][path[-1], :, GOES_ON]
+        return path[-1], reward, discount.astype(np.float32)
+
+    def take_transitions(self) -> tuple[Array, Array]:
+        """All rows that have a next one, and those next rows. The links are then forgotten, as after a rollout."""
+        rows = np.flatnonzero(self.next >= 0)
+        following = self.next[rows]
+        self.next[rows], self.transitions, self.consumed = -1, 0, int(self.written[0])
+        return rows, following
+
+    def serials_since(self, written: Array) -> Array:
+        """Of the rows still held that came after `written` stood at that."""
+        starts, count = np.maximum(written, self.written - self.buffer_size).clip(0), len(self.written)
+        return np.sort(np.concatenate([np.arange(starts[b], self.written[b]) * count + b for b in range(count)]))
+
+    def newest_of(self, serials: Array) -> Array:
+        """The highest of these serials in each buffer that has any."""
+        _, firsts = np.unique(serials[::-1] % len(self.written), return_index=True)
+        return np.asarray(serials[::-1][firsts])
+
+    def _holds(self, serials: Array) -> Array:
+        position, buffer = np.divmod(serials, len(self.written))
+        return np.asarray((serials >= 0) & (position >= self.written[buffer] - self.buffer_size))
+
+    def holds_any(self, serials: Array) -> bool:
+        return bool(self._holds(serials).any())
+
+    def extract(self, serials: Array) -> dict[str, Array]:
+        rows = self.row_of(serials)
+        previous = np.where(self._back[rows] > 0, serials - self._back[rows], -1)
+        return {"serial": serials, "previous": previous} | {name: self.columns[name][rows] for name in self._stored}
+
+    def restore(self, extracted: Mapping[str, Array]) -> None:
+        """Put extracted rows back, once `written` is set. Follow the last of them with `relink`."""
+        held = self._holds(extracted["serial"])
+        serials, previous = extracted["serial"][held], extracted["previous"][held]
+        rows = self.row_of(serials)
+        self._back[rows] = (serials - previous) * self._holds(previous)
+        for name in self._stored:
+            self.columns[name][rows] = extracted[name][held]
+
+    def relink(self) -> None:
+        serials = self.serials_since(np.zeros_like(self.written))
+        rows = self.row_of(serials)
+        previous = serials - self._back[rows]
+        linked = (previous < serials) & (serials >= self.consumed) & self._holds(previous)
+        self.next[self.row_of(previous[linked])] = rows[linked]
+        self.transitions = int(np.count_nonzero(linked))

@@ -1,0 +1,165 @@
+"""Turns a team's steps into rows of its buffer.
+
+An instance of a team gets a row whenever one of its members decides; the others hold their latest observation and
+action. A trajectory ends with any episode in it, a group's or one member's own, or when a dead member's slot goes to
+another group: then the rest go on in a new one.
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from unity_rl.experience.buffer import ACTED, GOES_ON, PRESENT, VALUED, TrajectoryBuffer
+from unity_rl.experience.slots import PLAYING, RETURNING, Assigned, AssignedStep
+from unity_rl.experience.team import Team
+from unity_rl.spec import Actions, Array, policy_inputs
+
+_VACANT, _ACTIVE, _DONE, _TRUNCATED = range(4)
+
+
+class RowWriter:
+    def __init__(self, team: Team, buffer: TrajectoryBuffer) -> None:
+        self._team, self._buffer = team, buffer
+        self._prefixes = {role.name: f"{index}." for index, role in enumerate(team.roles)}
+        self._specs = {role.name: role.spec for role in team.roles}
+        self._held = {name: column[:0].copy() for name, column in buffer.columns.items()}  # each instance's next row
+        self._carried = {  # a note `next_x` is what `x` will be when the member next reports, if only to end
+            role: [(name, name.replace(".next_", ".")) for name in self._held if name.startswith(f"{prefix}next_")]
+            for role, prefix in self._prefixes.items()
+        }
+        self._open = np.zeros(0, np.int64)  # the serial of each instance's latest row, or -1
+        self._status, self._group, self._ages = np.zeros((3, 0, team.size), np.int64)
+        self.longest_episode = 0  # in rows
+
+    def write(
+        self,
+        step: AssignedStep,
+        actions: Mapping[str, Actions],
+        group_rewards: Mapping[int, float],
+        instance_count: int,
+    ) -> None:
+        """`group_rewards` is what each group has earned since the step before. Lone agents have their own reports."""
+        self._grow(instance_count)
+        flags = self._held["flags"]
+        flags[:, :, ACTED] = False
+        if step.abandoned:
+            self._clear(step.abandoned)
+        for role, assigned in step.terminals.items():
+            self._take_in(role, assigned)
+            self._status[assigned.instances, assigned.slots] = np.where(assigned.records.truncated, _TRUNCATED, _DONE)
+        arriving = {}
+        for role, assigned in step.decisions.items():
+            if assigned.arrivals.any():
+                arriving[role] = _part(assigned, assigned.arrivals != PLAYING)
+                assigned = _part(assigned, assigned.arrivals == PLAYING)
+            self._take_in(role, assigned)
+            flags[assigned.instances, assigned.slots, ACTED] = True
+        if group_rewards:  # the dead are paid too
+            self._held["reward"] += [
+                [group_rewards.get(group, 0) for group in instance] for instance in self._group.tolist()
+            ]
+        deciding = np.zeros(len(self._open), bool)
+        for assigned in step.decisions.values():
+            deciding[assigned.instances] = True
+        if (self._status >= _DONE).any():
+            self._end_trajectories(step.finished, deciding, arriving)
+        for role, assigned in arriving.items():
+            self._add_arrivals(role, assigned)
+        for role, assigned in step.decisions.items():
+            if not self._team.independent:  # a member can join or leave a group in mid-episode
+                self._group[assigned.instances, assigned.slots] = assigned.records.groups
+            chosen = actions[role]
+            self._hold(role, assigned, {"continuous": chosen.continuous, "discrete": chosen.discrete, **chosen.notes})
+        if len(instances := np.flatnonzero(deciding)):
+            flags[instances, :, PRESENT] = self._status[instances] == _ACTIVE
+            flags[:, :, VALUED] = flags[:, :, PRESENT] | (self._group != 0)
+            flags[:, :, GOES_ON] = True
+            self._ages[instances] += flags[instances, :, VALUED]
+            self.longest_episode = max(self.longest_episode, int(self._ages.max()))
+            self._append(instances)
+
+    def renumber(self, new_serials: Callable[[Array], Array]) -> None:
+        """After the buffer was resized."""
+        self._open = new_serials(self._open)
+
+    def _append(self, instances: Array) -> None:
+        self._open[instances] = self._buffer.append(instances, self._held, self._open[instances])
+        self._held["reward"][instances] = 0
+
+    def _hold(self, role: str, assigned: Assigned, values: Mapping[str, Array]) -> None:
+        slots = assigned.slots - self._team.slots[role].start
+        for name, value in values.items():
+            if value.size:
+                held = self._held[self._prefixes[role] + name]
+                held[assigned.instances, slots] = np.rint(value.clip(0, 1) * 255) if held.dtype == np.uint8 else value
+
+    def _take_in(self, role: str, assigned: Assigned) -> None:
+        """Take in the records of members that have acted before."""
+        records, at = assigned.records, (assigned.instances, assigned.slots)
+        self._hold(role, assigned, policy_inputs(self._specs[role], records))
+        for source, target in self._carried[role]:
+            own = assigned.instances, assigned.slots - self._team.slots[role].start
+            self._held[target][own] = self._held[source][own]
+        self._held["reward"][at] += records.rewards + records.group_rewards * (self._group[at] == 0)
+
+    def _end_trajectories(self, finished: list[int], deciding: Array, arriving: Mapping[str, Assigned]) -> None:
+        """Write a last row where a member leaves. For a group of A and B, by what this step shows:
+
+        A ends, B plays on                     A has died: it keeps its slot, and earns what the group does
+        A ends, and B has ended                both leave, and their future counts only after a time limit
+        A ends, and is back under the same id  A's own episode is over, and B goes on in a new trajectory
+        """
+        status, group, flags = self._status, self._group, self._held["flags"]
+        ended, active = status >= _DONE, status == _ACTIVE
+        timed_out = (status == _TRUNCATED) & flags[:, :, PRESENT]
+        mates = ((group[:, :, None] == group[:, None]) & (group[:, None] != 0)) | np.eye(self._team.size, dtype=bool)
+        leaving = ended & ~(mates & active[:, None]).any(2)
+        goes_on = ~leaving | (mates & timed_out[:, None]).any(2)
+        for assigned in arriving.values():
+            at = assigned.instances, assigned.slots
+            dead = ended[at] & ~leaving[at]
+            back = dead & (assigned.arrivals == RETURNING)
+            goes_on[at] &= ~(back & (status[at] == _DONE))
+            leaving[at] |= back | (dead & (group[at] != assigned.records.groups))
+        closing = deciding.copy()
+        closing[finished] = True
+        leaving &= closing[:, None]
+        if len(instances := np.flatnonzero(leaving.any(1) & (self._open >= 0))):
+            decided = flags[:, :, ACTED].copy()
+            flags[instances, :, GOES_ON] = goes_on[instances]
+            flags[instances, :, PRESENT] = (timed_out | active)[instances]
+            flags[instances, :, ACTED] |= timed_out[instances]
+            self._append(instances)
+            flags[:, :, ACTED] = decided
+            self._open[instances] = -1
+        status[leaving], group[leaving], self._ages[leaving] = _VACANT, 0, 0
+        self._clear(finished)
+
+    def _add_arrivals(self, role: str, assigned: Assigned) -> None:
+        """Take in agents at their first decision. Any reward that it carries follows no action of theirs."""
+        at = assigned.instances, assigned.slots
+        self._hold(role, assigned, policy_inputs(self._specs[role], assigned.records))
+        self._status[at] = _ACTIVE
+        self._held["flags"][*at, ACTED] = True
+
+    def _clear(self, instances: list[int]) -> None:
+        self._open[instances], self._status[instances], self._ages[instances] = -1, _VACANT, 0
+        self._group[instances] = self._held["reward"][instances] = 0
+
+    def _grow(self, instance_count: int) -> None:
+        if (extra := instance_count - len(self._open)) <= 0:
+            return
+
+        def grown(array: Array, fill: int = 0) -> Array:
+            return np.concatenate([array, np.full((extra, *array.shape[1:]), fill, array.dtype)])
+
+        # A slot that was never played still passes through the networks, so its mask must allow something.
+        self._held = {name: grown(array, name.endswith(".allowed")) for name, array in self._held.items()}
+        self._open = grown(self._open, -1)
+        self._status, self._group, self._ages = map(grown, (self._status, self._group, self._ages))
+
+
+def _part(assigned: Assigned, rows: Array) -> Assigned:
+    return Assigned(
+        assigned.records.take(rows), assigned.instances[rows], assigned.slots[rows], assigned.arrivals[rows]
+    )

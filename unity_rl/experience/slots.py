@@ -1,0 +1,175 @@
+"""Gives each playing agent a slot in an instance of its team, such as one arena's.
+
+Instances and slots are reused, so nothing here grows as ids churn.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from unity_rl.experience.team import Team
+from unity_rl.spec import Array, BrainStep, Records, Step, behavior_of
+
+Member = tuple[str, int]  # role and agent id: a model switch moves an id between behaviours
+PLAYING, NEW, RETURNING = range(3)
+
+
+class Assigned(NamedTuple):
+    """Records, with each agent's place."""
+
+    records: Records
+    instances: Array
+    slots: Array  # within the team
+    arrivals: Array  # PLAYING, or at an episode's first decision NEW or RETURNING (the same id in the same slot)
+    rows: Array | slice = slice(None)  # of these records, among the step's
+
+
+@dataclass(frozen=True)
+class AssignedStep:
+    """One step, with its agents in slots. The fields are in the order in which things happened."""
+
+    abandoned: list[int]
+    terminals: dict[str, Assigned]
+    finished: list[int]  # instances whose members have all ended
+    decisions: dict[str, Assigned]
+
+    def with_records_of(self, by_role: Mapping[str, BrainStep]) -> "AssignedStep":
+        """The same slots for a step with the same agents, whose rewards or observations may have been changed."""
+        terminals = {r: own._replace(records=by_role[r].terminals.take(own.rows)) for r, own in self.terminals.items()}
+        decisions = {r: own._replace(records=by_role[r].decisions) for r, own in self.decisions.items()}
+        return AssignedStep(self.abandoned, terminals, self.finished, decisions)
+
+
+class SlotAssignment:
+    def __init__(self, team: Team) -> None:
+        self.team = team
+        self.overflowed = False  # a team had more members than slots, and was spread over several instances
+        self._playing: dict[Member, int] = {}  # a slot id is instance * team.size + slot
+        self._resting: dict[Member, int] = {}  # ended, but the slot has not been given away
+        self._owners: list[Member | None] = []
+        self._left_at: list[int] = []
+        self._keys: list[Hashable] = []
+        self._headcounts: list[int] = []
+        self._instances_of: dict[Hashable, list[int]] = {}
+        self._empty_instances: dict[int, None] = {}  # longest empty first
+        self._clock = 0
+
+    @property
+    def instance_count(self) -> int:
+        return len(self._keys)
+
+    def by_role(self, step: Step) -> dict[str, BrainStep]:
+        """Brains that share a role are joined, in the step's order."""
+        parts: dict[str, list[BrainStep]] = {}
+        for brain, part in step.brains.items():
+            if role := self.team.role_of.get(behavior_of(brain)):
+                parts.setdefault(role, []).append(part)
+        return {role: BrainStep.join(own) for role, own in parts.items()}
+
+    def place(self, step: Step) -> AssignedStep:
+        """Give it every step once, in order."""
+        by_role = self.by_role(step)
+        self._clock += 1
+        abandoned = self._abandon(step) if step.restarted or step.dropped else []
+        finished: list[int] = []
+        terminals = {}
+        for role, (records, _) in by_role.items():
+            # A terminal with no action before it, such as an id's second in a row, says nothing about the policy.
+            members = enumerate((role, agent) for agent in records.ids.tolist())
+            if slot_ids := {row: self._leave(member, finished) for row, member in members if member in self._playing}:
+                rows = np.array(list(slot_ids))
+                assigned = self._assigned(records.take(rows), list(slot_ids.values()), np.zeros(len(rows), np.int8))
+                terminals[role] = assigned._replace(rows=rows)
+        deciding = {role: records for role, (_, records) in by_role.items() if len(records)}
+        return AssignedStep(abandoned, terminals, finished, self._place_decisions(deciding))
+
+    def rows_by_brain(self, step: Step) -> dict[str, tuple[str, slice]]:
+        """For each deciding brain of this team: its role, and its rows among that role's decisions."""
+        rows, taken = {}, dict.fromkeys(self.team.slots, 0)
+        for brain, (_, decisions) in step.brains.items():
+            if len(decisions) and (role := self.team.role_of.get(behavior_of(brain))):
+                rows[brain] = role, slice(taken[role], taken[role] + len(decisions))
+                taken[role] += len(decisions)
+        return rows
+
+    def _place_decisions(self, deciding: Mapping[str, Records]) -> dict[str, Assigned]:
+        slot_ids = {role: [self._playing.get((role, a), -1) for a in r.ids.tolist()] for role, r in deciding.items()}
+        arrivals = {role: np.zeros(len(records), np.int8) for role, records in deciding.items()}
+        waiting = [
+            (role, row) for role, own in slot_ids.items() if -1 in own for row, slot_id in enumerate(own) if slot_id < 0
+        ]
+        queue = [((role, int(deciding[role].ids[row])), row) for role, row in waiting]
+        # Those who return come first, so that no newcomer takes their slots; then by id, as records can be shuffled.
+        for member, row in sorted(queue, key=lambda entry: (entry[0] not in self._resting, entry[0][1])):
+            role, agent = member
+            key = self.team.key(agent, int(deciding[role].groups[row]))
+            slot_id = self._resting.get(member, -1)
+            returning = slot_id >= 0 and self._keys[slot_id // self.team.size] == key
+            slot_ids[role][row] = self._occupy(member, slot_id if returning else self._free_slot(role, key))
+            arrivals[role][row] = RETURNING if returning else NEW
+        return {role: self._assigned(records, slot_ids[role], arrivals[role]) for role, records in deciding.items()}
+
+    def _assigned(self, records: Records, slot_ids: list[int], arrivals: Array) -> Assigned:
+        return Assigned(records, *np.divmod(np.array(slot_ids), self.team.size), arrivals)
+
+    def _abandon(self, step: Step) -> list[int]:
+        instances = {slot_id // self.team.size for (_, agent), slot_id in self._playing.items() if step.abandons(agent)}
+        for member, slot_id in list(self._playing.items()):
+            if slot_id // self.team.size in instances:
+                self._leave(member, [])
+        return sorted(instances)
+
+    def _leave(self, member: Member, finished: list[int]) -> int:
+        slot_id = self._resting[member] = self._playing.pop(member)
+        instance, size = slot_id // self.team.size, self.team.size
+        self._left_at[slot_id] = self._clock
+        self._headcounts[instance] -= 1
+        if not self._headcounts[instance]:
+            finished.append(instance)
+            self._empty_instances[instance] = None
+            self._left_at[instance * size : (instance + 1) * size] = [0] * size
+        return slot_id
+
+    def _occupy(self, member: Member, slot_id: int) -> int:
+        if (earlier := self._resting.get(member)) is not None:
+            self._evict(earlier)
+        self._evict(slot_id)
+        self._owners[slot_id], self._playing[member] = member, slot_id
+        self._headcounts[slot_id // self.team.size] += 1
+        self._empty_instances.pop(slot_id // self.team.size, None)
+        return slot_id
+
+    def _evict(self, slot_id: int) -> None:
+        if owner := self._owners[slot_id]:
+            del self._resting[owner]
+        self._owners[slot_id] = None
+
+    def _free_slot(self, role: str, key: Hashable) -> int:
+        slots = range(self.team.size)[self.team.slots[role]]
+        for instance in self._instances_of.get(key, []):
+            slot_ids = [instance * self.team.size + slot for slot in slots]
+            if free := [slot_id for slot_id in slot_ids if self._owners[slot_id] not in self._playing]:
+                return min(free, key=lambda slot_id: (self._left_at[slot_id], self._owners[slot_id] is not None))
+            self.overflowed = True
+        return self._open_instance(key) * self.team.size + slots[0]
+
+    def _open_instance(self, key: Hashable) -> int:
+        size = self.team.size
+        if self._empty_instances:
+            instance = next(iter(self._empty_instances))
+            for slot_id in range(instance * size, (instance + 1) * size):
+                self._evict(slot_id)
+            self._instances_of[self._keys[instance]].remove(instance)
+            if not self._instances_of[self._keys[instance]]:
+                del self._instances_of[self._keys[instance]]
+            self._keys[instance] = key
+        else:
+            instance = self.instance_count
+            self._keys.append(key)
+            self._headcounts.append(0)
+            self._owners += [None] * size
+            self._left_at += [0] * size
+        self._instances_of.setdefault(key, []).append(instance)
+        return instance

@@ -1,0 +1,86 @@
+"""The forms of a valid ONNX graph that one of Unity's importers refuses or computes wrongly."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import onnx
+
+from unity_rl.onnx_export.tracing import Trace
+from unity_rl.spec import Array
+
+NOT_IN_BARRACUDA = frozenset(
+    """CastLike CumSum Einsum GatherElements Gelu GreaterOrEqual HardSwish LayerNormalization Mish ReduceL2
+    Softsign""".split()  # noqa: SIM905
+)
+NOWHERE = frozenset({"GRU", "RNN", "If", "Loop"})
+_INTEGERS = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+
+
+def import_problems(trace: Trace) -> Iterator[str]:
+    graph = trace.proto.graph
+    if any(weight.data_location == onnx.TensorProto.EXTERNAL for weight in graph.initializer):
+        yield "Its weights are in a separate file, which Barracuda does not read. Save it as one file."
+    for operator in sorted({node.op_type for node in graph.node} & NOWHERE):
+        yield f"No Unity runtime has the operator {operator}."
+    for operator in sorted({node.op_type for node in graph.node} & NOT_IN_BARRACUDA):
+        yield f"Barracuda (ML-Agents 2.x) lacks the operator {operator}. Spell it out in simpler ones."
+    for domain in sorted({node.domain for node in graph.node} - {"", "ai.onnx"}):
+        yield f"It uses operators of the domain '{domain}'. Unity imports only the default one."
+    probed = [name for node in graph.node if node.op_type == "Gemm" for name in [*node.input[2:], *node.output]]
+    probed += [name for node in graph.node if _casts_to_integer(node) for name in node.input]
+    values = trace.values(probed) if probed else {}
+    for node in graph.node:
+        if node.input or node.op_type == "Constant":
+            for problem in _node_problems(node, trace, values):
+                yield f"The {node.op_type} that makes {', '.join(node.output)} {problem}"
+    yield from _twin_problems(trace)
+
+
+def _casts_to_integer(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Cast" and any(each.name == "to" and each.i in _INTEGERS for each in node.attribute)
+
+
+def _node_problems(node: onnx.NodeProto, trace: Trace, values: Mapping[str, Array]) -> Iterator[str]:
+    given = {attribute.name: attribute for attribute in node.attribute}
+    if node.op_type == "Gemm":
+        if not _keeps_bias(node, trace, values):
+            yield "needs its weight and a bias as direct constants in Barracuda, the bias of shape [outputs]."
+        if any(given[name].f != 1 for name in given.keys() & {"alpha", "beta"}) or (
+            "transA" in given and given["transA"].i
+        ):
+            yield "sets alpha, beta or transA, which some runtimes ignore. Fold them into the weights."
+    elif node.op_type == "Constant" and "value" not in given:
+        yield "has no attribute `value`, the only form that Barracuda and Sentis 2.1 read. Store it as a tensor."
+    elif node.op_type == "Split" and "split" not in given:
+        yield "has no attribute `split`, which Barracuda needs. Use Slice."
+    elif _casts_to_integer(node) and np.any(values.get(node.input[0], np.zeros(1)) % 1):
+        yield "drops fractions, but Barracuda's Cast does nothing. Round in another way."
+    elif node.op_type == "Mul" and len(node.input) == 2:
+        left, right = node.input
+        if (
+            left in trace.constants
+            and right not in trace.constants
+            and trace.operator(right, ["Identity"]) == "Sigmoid"
+        ):
+            yield "is constant * Sigmoid, which ML-Agents 3.0.0 and 4.0.0 take for Swish. Swap its two inputs."
+
+
+def _keeps_bias(gemm: onnx.NodeProto, trace: Trace, values: Mapping[str, Array]) -> bool:
+    """Barracuda loses the bias of any but the plainest form. mlagents-learn writes such forms with a bias of zero."""
+    if len(gemm.input) < 3 or not trace.constants.issuperset(gemm.input[1:]):
+        return False
+    if (bias := values.get(gemm.input[2])) is None:
+        return True  # the graph does not run, which is reported
+    direct = all(trace.operator(name, ["Reshape", "Transpose"]) == "Constant" for name in gemm.input[1:])
+    return bias.size == values[gemm.output[0]].shape[1] and ((direct and bias.ndim == 1) or not bias.any())
+
+
+def _twin_problems(trace: Trace) -> Iterator[str]:
+    """Constants are left out: mlagents-learn itself shares one tensor between outputs of equal value."""
+    first: dict[int, str] = {}
+    for name in (output.name for output in trace.proto.graph.output if output.name not in trace.constants):
+        if (twin := first.setdefault(trace.computation(name), name)) != name:
+            yield (
+                f"{twin} and {name} are the same computation, which ML-Agents 3.0.0 (Sentis 2.1.0) cannot import. "
+                "Pass one through Clip(-3e38, 3e38), ahead of an ArgMax of its own for choices."
+            )

@@ -1,0 +1,92 @@
+"""Plays a scene's brains from model files."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from unity_rl.errors import BadInputError
+from unity_rl.experience.slots import SlotAssignment
+from unity_rl.experience.team import Role, Team
+from unity_rl.onnx_export.model import Model
+from unity_rl.spec import Actions, Array, BrainSpec, Records, Step, best_allowed
+
+
+def require_fit(model: Model, spec: BrainSpec) -> None:
+    if model.version not in (2, 3):
+        raise BadInputError(f"{model.name} is not an ML-Agents model. `unity-rl check` says what it lacks.")
+    if problems := model.disagreements(spec, ignoring_cameras=True):
+        raise BadInputError(f"{model.name} does not fit {spec.name}. {' '.join(problems)} Name its scene with --env.")
+
+
+class Policy:
+    """Give `act` every step, in order: it keeps each agent's memory and slot. A brain with no model stays idle."""
+
+    def __init__(
+        self,
+        brains: Mapping[str, BrainSpec],
+        models: Mapping[str, Sequence[Model]],
+        teams: Sequence[Team] = (),
+        sample: bool | None = None,
+        find: Callable[[BrainSpec], Sequence[Model]] = lambda _: (),
+    ) -> None:
+        """`models` is by behaviour name: one, or one for each slot. `find` is asked about any other brain."""
+        self.brains, self.models, self.teams, self._sample, self._find = brains, models, teams, sample, find
+        self._models_by_brain: dict[str, Sequence[Model]] = {}
+        self._assignments: list[SlotAssignment] = []
+        self._memories: dict[int, Array] = {}
+
+    def models_for(self, brain: str) -> Sequence[Model]:
+        """Settled when a brain is first met, since brains can appear late."""
+        if brain not in self._models_by_brain:
+            spec = self.brains[brain]
+            models = self.models.get(spec.behavior) or self._find(spec)
+            for model in models:
+                require_fit(model, spec)
+            if len(models) > 1 and not any(
+                spec.behavior in assignment.team.role_of for assignment in self._assignments
+            ):
+                alone = Team((Role(spec.behavior, (spec,), len(models)),), independent=False)
+                self._assignments.append(
+                    SlotAssignment(next((t for t in self.teams if spec.behavior in t.role_of), alone))
+                )
+            self._models_by_brain[brain] = models
+        return self._models_by_brain[brain]
+
+    def act(self, step: Step) -> dict[str, Actions]:
+        models = {brain: self.models_for(brain) for brain in step.brains}
+        if step.restarted or step.dropped:
+            self._memories = {agent: memory for agent, memory in self._memories.items() if not step.abandons(agent)}
+        slots = {}
+        for assignment in self._assignments:
+            assigned = assignment.place(step).decisions
+            for brain, (role, rows) in assignment.rows_by_brain(step).items():
+                slots[brain] = assigned[role].slots[rows] - assignment.team.slots[role].start
+        for terminals, _ in step.brains.values():
+            for agent in terminals.ids.tolist():
+                self._memories.pop(agent, None)
+        return {
+            brain: self._decide(models[brain], self.brains[brain], decisions, slots.get(brain))
+            for brain, (_, decisions) in step.brains.items()
+            if len(decisions)
+        }
+
+    def _decide(self, models: Sequence[Model], spec: BrainSpec, decisions: Records, slots: Array | None) -> Actions:
+        if len(models) == 1:
+            return self._run(models[0], spec, decisions)
+        actions = Actions.zeros(spec.actions, len(decisions))
+        actions.discrete[:] = best_allowed(spec.actions, np.zeros(decisions.allowed.shape), decisions.allowed)
+        for slot, model in enumerate(models):
+            if len(rows := np.flatnonzero(slots == slot)):
+                own = self._run(model, spec, decisions.take(rows))
+                actions.continuous[rows], actions.discrete[rows] = own.continuous, own.discrete
+        return actions
+
+    def _run(self, model: Model, spec: BrainSpec, decisions: Records) -> Actions:
+        memory = None
+        if model.memory_size > 0:
+            blank = np.zeros(model.memory_size, np.float32)
+            memory = np.stack([self._memories.get(agent, blank) for agent in decisions.ids.tolist()])
+        actions, memory = model.act(spec, decisions.observations, decisions.allowed, memory, self._sample)
+        if memory is not None:
+            self._memories.update(zip(decisions.ids.tolist(), memory, strict=True))
+        return actions

@@ -1,0 +1,135 @@
+"""Compares runs over their seeds: a ranking, a table and a plot. It imports no torch."""
+
+import csv
+import io
+import json
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from unity_rl.config.yaml_reader import read_document
+from unity_rl.errors import BadInputError
+from unity_rl.files import write_atomically
+from unity_rl.report.intervals import half_width
+from unity_rl.report.plots import COLOURS, plot_runs
+from unity_rl.runs import migrations
+from unity_rl.runs.folder import RunFolder, read_versioned
+
+log = logging.getLogger(__name__)
+_OWN_KEYS = ("run.seed", "run.id", "run.results_dir")  # what the seeds of one experiment differ in
+MAX_SHOWN_KEYS = 4
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ only in their seed."""
+
+    name: str
+    values: Mapping[str, Any]  # the settings that set it apart
+    runs: Sequence[RunFolder]
+    note: str = ""  # why it is incomplete, which ranks it below the complete ones
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    values: Mapping[str, Any]
+    scores: dict[Path, float]  # by run, for those that were evaluated
+    mean: float
+    interval: float  # half the width of the 95% confidence interval; NaN for one seed
+    steps: float
+    note: str
+
+
+def best_score(run: RunFolder) -> tuple[float, int] | None:
+    """The evaluation of the run's best policies, as a mean over its trainers, and the steps that it has taken."""
+    for path in sorted(run.checkpoints.glob("[0-9]*/state.json"), reverse=True):
+        try:
+            state = migrations.checkpoint_state(read_versioned(path))
+        except BadInputError:  # damaged, or just replaced by a run that is going on
+            continue
+        scores = [trainer["best"]["score"] for trainer in state["trainers"] if trainer["best"]]
+        return (fmean(scores), state["steps"]) if scores else None
+    return None
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+
+
+def group_by_settings(folders: Sequence[RunFolder]) -> list[Group]:
+    alike: dict[str, list[RunFolder]] = {}
+    for folder in {folder.path.resolve(): folder for folder in folders}.values():
+        flat = {k: v for k, v in _flattened(read_document(folder.config_file).values or {}) if k not in _OWN_KEYS}
+        alike.setdefault(json.dumps(flat, sort_keys=True), []).append(folder)
+    settings = [json.loads(text) for text in alike]
+    shared = [key for key in (settings[0] if settings else ()) if all(key in own for own in settings)]
+    differing = [key for key in shared if any(own[key] != settings[0][key] for own in settings)]
+    if len(differing) > MAX_SHOWN_KEYS:
+        differing = [key for key in differing if key in ("env.path", "agent.algo")]
+    unique = len({runs[0].path.name for runs in alike.values()}) == len(alike)
+    return [
+        Group(runs[0].path.name if unique else str(runs[0].path), {key: own[key] for key in differing}, runs)
+        for own, runs in zip(settings, alike.values(), strict=True)
+    ]
+
+
+def _row(group: Group) -> Row:
+    results = {run.path: result for run in group.runs if (result := best_score(run))}
+    scores = {path: score for path, (score, _) in results.items()}
+    mean, steps = np.mean(list(results.values()), axis=0).tolist() if results else (math.nan, math.nan)
+    return Row(
+        group.name, group.values, scores, mean, float(half_width(np.array([*scores.values()]))), steps, group.note
+    )
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).replace('"', "")
+
+
+def _figure(value: float, form: str) -> str:
+    return "" if math.isnan(value) else format(value, form)
+
+
+class Comparison:
+    """`rows` has the best first. Of equal means, that which took fewer steps is better."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        self.rows = sorted(map(_row, groups), key=lambda r: (0, bool(r.note), -r.mean, r.steps) if r.scores else (1,))
+        self._runs = {group.name: group.runs for group in groups}
+
+    def _cells(self, form: str) -> list[list[str]]:
+        keys = list({key: None for row in self.rows for key in row.values})
+        cells = [["name", *keys, "mean", "ci95", "seeds", "steps", "note"]]
+        for row in self.rows:
+            values = [_text(row.values[key]) if key in row.values else "" for key in keys]
+            figures = [_figure(row.mean, form), _figure(row.interval, form), str(len(row.scores))]
+            cells.append([row.name, *values, *figures, _figure(row.steps, ".0f"), row.note])
+        return cells
+
+    def __str__(self) -> str:
+        cells = self._cells(".4g")
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+    def write_csv(self, path: Path) -> None:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(self._cells(".7g"))
+        write_atomically(path, text.getvalue().encode(errors="replace"))
+
+    def plot(self, path: Path) -> None:
+        curves = {}
+        for row in self.rows:
+            if files := [run.metrics for run in self._runs[row.name] if run.metrics.is_file()]:
+                values = [f"{key.rpartition('.')[2]}={_text(value)}" for key, value in row.values.items()]
+                curves[" ".join([row.name, *values])] = files
+        if len(curves) > len(COLOURS):
+            log.info(f"The plot shows the best {len(COLOURS)} of {len(curves)}.")
+        plot_runs(dict(list(curves.items())[: len(COLOURS)]), path)

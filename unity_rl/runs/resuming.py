@@ -1,0 +1,121 @@
+"""Goes on with a saved run: which settings may change, and whether the scene still fits."""
+
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from unity_rl.config import brains as routing
+from unity_rl.config.arguments import preset
+from unity_rl.config.loading import load_config
+from unity_rl.errors import BadInputError
+from unity_rl.runs import checkpoints
+from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.plan import Plan
+from unity_rl.settings.config import RANDOM_SEED, Config
+from unity_rl.settings.section import Section, overlaid, validate
+from unity_rl.spec import BrainSpec
+
+log = logging.getLogger(__name__)
+
+
+def _refuse(key: str, saved: Any, given: Any) -> BadInputError:
+    return BadInputError(
+        f"{key} was {saved} in this run and cannot become {given}. Resume without that change, or start a new run "
+        "from this one's weights with --set agent.init_actors=RUN."
+    )
+
+
+def _changed(name: str, saved: Section, given: Section, skipped: Collection[str] = ()) -> dict[str, Any]:
+    """The saved values, with those given again. An inner section has networks, so it cannot be turned on or off."""
+    values = saved.model_dump()
+    for key in given.model_fields_set.difference(skipped):
+        old, new = getattr(saved, key), getattr(given, key)
+        if isinstance(old, Section) != isinstance(new, Section):
+            raise _refuse(f"{name}.{key}", *(("off", "on") if old is None else ("on", "off")))
+        if saved.is_fixed(key) and old != new:
+            raise _refuse(f"{name}.{key}", old, new)
+        values[key] = _changed(f"{name}.{key}", old, new) if isinstance(new, Section) else new
+    return values
+
+
+def find_checkpoint(folder: RunFolder) -> checkpoints.Checkpoint | None:
+    if not checkpoints.numbered(folder):
+        if folder.metrics.exists() and len(folder.metrics.read_bytes().splitlines()) > 1:
+            raise BadInputError(f"{folder.checkpoints} is gone. Restore it, or train again with --force.")
+        log.info(f"{folder.path} stopped before its first checkpoint, so it starts from the beginning.")
+        return None
+    saved = checkpoints.newest(folder)
+    log.info(f"Resuming {folder.path} at step {saved.state['steps']:,}.")
+    return saved
+
+
+def merge(saved: Config, given: Config) -> Config:
+    """The run's own settings, with those that were given again laid over them."""
+    values, changes = saved.model_dump(exclude_unset=True), given.model_dump(exclude_unset=True)
+    _changed("teams", saved.teams, given.teams)
+    if "sample" in given.run.model_fields_set and given.run.sample != saved.run.sample:
+        raise BadInputError(
+            f"run.sample was {saved.run.sample} in this run, and its scores are of that form. Resume without that "
+            "change; `unity-rl export` writes the other form, with --sample or --deterministic."
+        )
+    if (algo := given.agent.get("algo")) and saved.agent.get("algo", algo) != algo:
+        raise _refuse("agent.algo", saved.agent["algo"], algo)
+    if given.run.seed == RANDOM_SEED:
+        del changes["run"]["seed"]
+    limits = any(regime.max_steps for regime in routing.all_regimes(given))
+    if (given.run.steps or given.run.episodes or limits) and saved.run.target_return == preset(saved).get(
+        "target_return"
+    ):
+        values["run"]["target_return"] = None  # a length that is asked for replaces the scene's own target
+    values["agent"] = overlaid(saved.agent, changes.pop("agent", {}))
+    values["brains"] = {name: _merged_brain(saved, given, name) for name in saved.brains | given.brains}
+    changes.pop("brains", None)
+    # One way to give the length, or a parameter, replaces the other.
+    if limits and not given.run.steps:
+        values["run"]["steps"] = None
+    elif given.run.steps and not limits:
+        for section in (values["agent"], *values["brains"].values()):
+            section.pop("max_steps", None)
+    for name in given.env.parameters:
+        values.get("curriculum", {}).pop(name, None)
+    for name in given.curriculum:
+        values["env"].get("parameters", {}).pop(name, None)
+    return load_config({name: values.get(name, {}) | changes.get(name, {}) for name in values | changes})
+
+
+def _merged_brain(saved: Config, given: Config, name: str) -> dict[str, Any]:
+    if routing.frozen_model(saved, name):
+        return saved.brains[name] | given.brains.get(name, {})
+    own = saved.brains.get(name, {})
+    for_all = {key: value for key, value in given.agent.items() if key in own and key in routing.Regime.model_fields}
+    return overlaid(overlaid(own, for_all), routing.own_settings(given, name))
+
+
+def plans_for(saved: checkpoints.Checkpoint, given: Config, brains: Mapping[str, BrainSpec]) -> list[Plan]:
+    """The saved plans with the settings that were given again, if the scene still fits them."""
+    trained = {spec.behavior: spec for plan in saved.plans for role in plan.team.roles for spec in role.brains}
+    if not any(spec.behavior in trained for spec in brains.values()):
+        raise BadInputError(
+            f"This run trained {', '.join(trained)}, but the scene has {', '.join(brains)}. "
+            "Name the run's own scene with --env."
+        )
+    for spec in brains.values():
+        if not trained.get(spec.behavior, spec).fits(spec):
+            raise BadInputError(
+                f"This run trained {spec.behavior} with {trained[spec.behavior]}, but the scene now has {spec}. "
+                "Restore the scene, or start a new run."
+            )
+    return [_with_given_settings(plan, given) for plan in saved.plans]
+
+
+def _with_given_settings(plan: Plan, given: Config) -> Plan:
+    settings = plan.settings
+    for behavior in plan.team.role_of:
+        if (algo := routing.asked_algorithm(given, behavior)) not in (None, plan.algo):
+            raise _refuse(f"The algorithm of {behavior}", plan.algo, algo)
+        asked = routing.settings_for(given, behavior, plan.algo)
+        left_to_us = [key for key in settings.automatic_keys() if getattr(asked, key, None) is None]
+        settings = validate(type(settings), _changed("agent", settings, asked, left_to_us), ("agent",))
+    automatic = tuple(key for key in plan.automatic if getattr(settings, key) == getattr(plan.settings, key))
+    return replace(plan, settings=settings, automatic=automatic)

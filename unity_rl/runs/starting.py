@@ -1,0 +1,41 @@
+"""Settles how a run starts, from the flags and from what an mlagents-learn file says."""
+
+import logging
+
+from unity_rl.config import brains as routing
+from unity_rl.config.loading import Job
+from unity_rl.config.mlagents.translation import Mode
+from unity_rl.errors import BadInputError
+from unity_rl.runs.folder import RunFolder
+from unity_rl.scenes import SCENES
+from unity_rl.settings.config import Config
+
+log = logging.getLogger(__name__)
+
+
+def settle_mode(job: Job, flags: Mode, initializes: bool) -> tuple[Config, Mode]:
+    """With mlagents-learn's order of precedence. `initializes` says that a flag names the run to start from."""
+    config, written = job.config, job.mode
+    resume, force = flags.resume or (written.resume and not initializes), flags.force or written.force
+    inference, deterministic = flags.inference or written.inference, flags.deterministic or written.deterministic
+    if written.resume and not resume:
+        log.warning("checkpoint_settings.resume gives way to --initialize-from.")
+    if resume and force and job.from_mlagents:
+        log.warning("Both resume and force are set, so the run is resumed.")
+        force = False
+    if resume and config.run.initialize_from:
+        log.warning(f"The run is resumed, so it does not start from {config.run.initialize_from}.")
+        config = config.replace(run={"initialize_from": None})
+    if deterministic and not inference:
+        problem = "deterministic is not supported in training, where a policy has to explore."
+        if not config.run.ignore_unsupported:
+            raise BadInputError(f"{problem} Add --inference, or go on without it with --ignore-unsupported.")
+        log.warning(f"{problem} Going on without it.")
+    return config, Mode(resume, force, inference, deterministic)
+
+
+def check_before_launch(config: Config, fresh: bool) -> None:
+    if fresh and (start := routing.starting_run(config)):
+        RunFolder.find(start, config.run.results_dir)
+    if scene := SCENES.get(config.env.path):
+        scene.check_parameters(config.curriculum)

@@ -1,0 +1,1 @@
+"""The stand-in player, which serves a scene over Unity's wire."""

@@ -1,0 +1,171 @@
+"""Runs a scene as Unity's Academy does, quirks included.
+
+Ids outlive episodes. A done record leaves with the next exchange, which may hold nothing else, or that id's next
+decision too. Zero actions run between an episode's end and the next decision. A reset sends no done records and keeps
+unreported rewards.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from unity_rl.scenes.common.canvas import HEIGHT, WIDTH
+from unity_rl.scenes.common.scene import Cast, Scene
+from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, SensorSpec, Stat, Step
+
+CAMERA = SensorSpec("RecordingCamera", (3, HEIGHT, WIDTH), pixels=True, record_only=True)
+
+
+class _Troupe:
+    """One cast's agents in all arenas."""
+
+    def __init__(self, cast: Cast, spec: BrainSpec, arenas: int, groups_per_arena: int) -> None:
+        self.spec = spec
+        shape = (arenas, cast.count)
+        self.ids = np.full(shape, -1)  # -1 while disabled
+        self.groups = np.zeros(shape, np.int64)
+        if cast.group:
+            self.groups += np.arange(arenas)[:, None] * groups_per_arena + cast.group
+        self.rewards, self.group_rewards = np.zeros((2, *shape))
+        self.owes_decision = np.zeros(shape, bool)  # a second ending before the next decision is never reported
+        self.actions = Actions.zeros(spec.actions, *shape)
+        self.deciding = np.zeros(shape, bool)
+        self.terminals: list[Records] = []
+        self.nobody = Records.empty(spec)
+
+    def report(self, who: Array, observations: list[Array], allowed: Array | bool, truncated: Array | bool) -> Records:
+        records = Records(
+            ids=self.ids[who],
+            observations=[values[who].astype(np.float32) for values in observations],
+            rewards=self.rewards[who].astype(np.float32),
+            groups=self.groups[who],
+            group_rewards=self.group_rewards[who].astype(np.float32),
+            allowed=np.full((*who.shape, self.spec.actions.choices), allowed)[who],
+            truncated=np.full(who.shape, truncated)[who],
+        )
+        self.rewards[who] = self.group_rewards[who] = 0
+        return records
+
+    def idle(self, who: Array | slice) -> None:
+        self.actions.continuous[who] = self.actions.discrete[who] = 0
+
+
+class Academy:
+    def __init__(self, scene: Scene, camera: bool = False, behavior_name: str | None = None) -> None:
+        self.scene = scene
+        self._camera = camera
+        groups_per_arena = max(cast.group for cast in scene.casts)
+        self._troupes = []
+        for cast in scene.casts:
+            sensors = sorted([*cast.spec.sensors, *[CAMERA] * camera], key=lambda sensor: sensor.name)
+            name = cast.spec.name.replace(cast.spec.behavior, behavior_name or cast.spec.behavior, 1)
+            spec = dataclasses.replace(cast.spec, name=name, sensors=tuple(sensors))
+            self._troupes.append(_Troupe(cast, spec, scene.arenas, groups_per_arena))
+        self.brains = {troupe.spec.name: troupe.spec for troupe in self._troupes}
+        self._next_id = self._tick = 0
+        self._ages = np.zeros(scene.arenas, np.int64)
+        self._stats: list[Stat] = []
+
+    def reset(self) -> Step:
+        self.scene.restart(np.arange(self.scene.arenas))
+        for index, troupe in enumerate(self._troupes):
+            troupe.idle(slice(None))
+            if (present := self.scene.present(index)) is not None:
+                troupe.ids[~present] = -1
+        self._enable_newcomers()
+        self._tick = self._ages[:] = 0
+        self._act()  # the tick in which the reset arrived still finishes
+        return self._run_to_exchange()
+
+    def step(self, actions: Mapping[str, Actions]) -> Step:
+        for troupe in self._troupes:
+            if given := actions.get(troupe.spec.name):
+                troupe.actions.continuous[troupe.deciding] = given.continuous
+                troupe.actions.discrete[troupe.deciding] = given.discrete
+            else:
+                troupe.idle(troupe.deciding)
+        self._act()
+        return self._run_to_exchange()
+
+    def expert_actions(self) -> dict[str, Actions]:
+        """The scripted answer to the latest step."""
+        pairs = zip(self._troupes, self.scene.expert(), strict=True)
+        return {troupe.spec.name: actions.take(troupe.deciding) for troupe, actions in pairs}
+
+    def _run_to_exchange(self) -> Step:
+        while True:
+            deciding = self._tick % self.scene.decision_period == 0
+            self._tick += 1
+            self._ages += 1
+            if deciding or any(troupe.terminals for troupe in self._troupes):
+                step = self._gather(deciding)
+                if step.brains:
+                    return step
+            self._act()
+
+    def _gather(self, deciding: bool) -> Step:
+        brains = {}
+        observations = self._observe() if deciding else []
+        for index, troupe in enumerate(self._troupes):
+            troupe.deciding = (troupe.ids >= 0) & deciding
+            troupe.owes_decision &= ~troupe.deciding
+            decisions = troupe.nobody
+            if deciding:
+                decisions = troupe.report(troupe.deciding, observations[index], self.scene.allowed(index), False)
+            terminals, troupe.terminals = Records.join(troupe.terminals or [troupe.nobody]), []
+            if len(terminals) or len(decisions):
+                brains[troupe.spec.name] = BrainStep(terminals, decisions)
+        stats, self._stats = self._stats, []
+        return Step(dict(sorted(brains.items())), stats)
+
+    def _observe(self) -> list[list[Array]]:
+        observations = self.scene.observe()
+        if self._camera:
+            frames = np.stack([np.asarray(self.scene.draw(arena)) for arena in range(self.scene.arenas)])
+            pixels = frames.transpose(0, 3, 1, 2)[:, None] / np.float32(255)
+            for troupe, own in zip(self._troupes, observations, strict=True):
+                own.insert(troupe.spec.sensors.index(CAMERA), np.broadcast_to(pixels, troupe.ids.shape + CAMERA.shape))
+        return observations
+
+    def _act(self) -> None:
+        outcome = self.scene.advance([troupe.actions for troupe in self._troupes])
+        for troupe, reward in zip(self._troupes, outcome.rewards, strict=True):
+            troupe.rewards[:] = reward if self.scene.sets_reward else troupe.rewards + reward
+        for troupe, reward in zip(self._troupes, outcome.group_rewards, strict=False):
+            troupe.group_rewards += reward
+        out_of_time = (self._ages >= self.scene.max_ticks) & np.logical_not(outcome.ended)
+        over = out_of_time | outcome.ended
+        presence = [self.scene.present(index) for index in range(len(self._troupes))]
+        if over.any() or any(present is not None for present in presence):
+            self._end_episodes(over, out_of_time, presence)
+
+    def _end_episodes(self, over: Array, out_of_time: Array, presence: list[Array | None]) -> None:
+        observations = None
+        for index, (troupe, present) in enumerate(zip(self._troupes, presence, strict=True)):
+            lost = np.zeros_like(troupe.deciding) if present is None else ~present
+            ending = (troupe.ids >= 0) & (over[:, None] | lost)
+            if (reporting := ending & ~troupe.owes_decision).any():
+                observations = observations or self._observe()
+                troupe.terminals.append(
+                    troupe.report(reporting, observations[index], True, out_of_time[:, None] & ~lost)
+                )
+            troupe.owes_decision |= ending
+            troupe.idle(ending)
+            troupe.ids[lost] = -1
+        if len(arenas := np.flatnonzero(over)):
+            scores = self.scene.scores().items()
+            self._stats += [Stat(name, float(np.float32(values[arena]))) for name, values in scores for arena in arenas]
+            self.scene.restart(arenas)
+            self._ages[arenas] = 0
+        self._enable_newcomers()
+
+    def _enable_newcomers(self) -> None:
+        for index, troupe in enumerate(self._troupes):
+            present = self.scene.present(index)
+            if present is not None:
+                troupe.ids[~present] = -1
+            new = troupe.ids < 0 if present is None else present & (troupe.ids < 0)
+            troupe.ids[new] = self._next_id + np.arange(new.sum())
+            troupe.rewards[new] = troupe.group_rewards[new] = 0
+            self._next_id += int(new.sum())

@@ -1,0 +1,1 @@
+"""Typed, frozen settings. Each algorithm's own stand beside its update."""

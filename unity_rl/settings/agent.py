@@ -1,0 +1,134 @@
+"""The settings that algorithms share. Variants of an algorithm differ only in their defaults."""
+
+import pkgutil
+from typing import Any, ClassVar, Literal, Self
+
+from unity_rl.settings.reward_signals import Layers, RewardSettings
+from unity_rl.settings.section import Section, Whole, setting
+
+Sharing = Literal["shared", "per_agent"]
+Schedule = Literal["constant", "linear"]
+
+
+def variant(kind: type[Section], key: str, default: Any) -> Any:
+    """The same setting with another default."""
+    field = kind.model_fields[key]
+    changed = setting(default, field.description or "", fixed=kind.is_fixed(key))
+    changed.metadata = list(field.metadata)
+    return changed
+
+
+class AgentSettings(Section):
+    """What every algorithm takes."""
+
+    implementation: ClassVar[str]  # as `module:Class`, so that reading settings needs no torch
+    uses_teams: ClassVar[bool] = False
+
+    gamma: float = setting(0.99, "The discount for each decision.", ge=0, le=1)
+    gamma_start: float | None = setting(
+        None,
+        "The discount at the start, which grows towards gamma as far as the episodes' length calls for. "
+        "Default: 0.9; or gamma, if that is given or the networks come from another run.",
+        ge=0,
+        le=1,
+    )
+    normalize: bool = setting(True, "Normalise vector observations by their running mean and deviation.", fixed=True)
+    normalize_rewards: bool = setting(
+        True, "Learn values in units that follow the running size of rewards or returns.", fixed=True
+    )
+    layer_norm: bool = setting(True, "Layer normalisation in hidden layers.", fixed=True)
+    activation: Literal["relu", "tanh", "swish"] = setting("relu", "The hidden layers' activation.", fixed=True)
+    weight_decay: float = setting(0.0, "Decoupled weight decay.", ge=0)
+    max_grad_norm: float | None = setting(None, "Clip each network's gradient to this norm.", gt=0)
+    lr_schedule: Schedule = setting("linear", "`linear` takes learning rates to 0 over the run.")
+    random_shift: Whole = setting(0, "Shift training images at random by up to this many pixels.", ge=0, le=64)
+    init_actors: str | None = setting(None, "A run whose actors this one starts from.")
+
+    def algorithm(self) -> Any:
+        return pkgutil.resolve_name(self.implementation)
+
+    def scaled(self, steps: int, agents: int) -> Self:
+        """These settings with each automatic value fixed, for a run of that length with that many agents."""
+        automatic = self._automatic(steps, agents)
+        return self.model_copy(update={key: value for key, value in automatic.items() if getattr(self, key) is None})
+
+    def automatic_keys(self) -> set[str]:
+        """The keys for which null means "work it out"."""
+        return {*self._automatic(1, 1), "replay_size"}
+
+    def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
+        fixed = self.model_fields_set & {"gamma"} or self.init_actors or getattr(self, "init_critics", None)
+        return {"gamma_start": self.gamma if fixed else min(self.gamma, 0.9)}
+
+
+class ActorCriticSettings(RewardSettings, AgentSettings):
+    actor_layers: Layers = setting((128, 128), "The widths of the actor's hidden layers.", fixed=True)
+    critic_layers: Layers = setting((128, 128), "The widths of the critic's hidden layers.", fixed=True)
+    actor_lr: float = setting(5e-4, "The actor's learning rate.", gt=0)
+    critic_lr: float = setting(2e-3, "The learning rate of the critic and the sensor encoders.", gt=0)
+    init_critics: str | None = setting(None, "A run whose critics this one starts from.")
+
+
+class ReplaySettings(RewardSettings, AgentSettings):
+    batch_size: Whole = setting(128, "Transitions in each update.", ge=1, le=2**20)
+    replay_size: Whole | None = setting(
+        None,
+        "Decisions that replay holds. Default: the whole run, at most a million or half the free memory.",
+        fixed=True,
+        ge=2,
+    )
+    replay: Sharing = setting("shared", "One replay buffer for all agents, or one for each.", fixed=True)
+    warmup_steps: Whole | None = setting(
+        None, "Decisions taken at random before learning. Default: a twentieth of the run, at most 1,000.", ge=0
+    )
+    update_every: float | None = setting(
+        None,
+        "Decisions between rounds of updates. Default: the number of agents; at most 32, less in short runs.",
+        gt=0,
+    )
+    updates_per_round: Whole = setting(1, "Updates in each round.", ge=1)
+    n_step: Whole | None = setting(
+        None,
+        "Rewards summed before bootstrapping. Default: 1 where rewards vary at every step, up to 5 where sparse.",
+        ge=1,
+        le=1000,
+    )
+    tau: float = setting(0.02, "How far target networks move at each of their updates.", gt=0, le=1)
+
+    def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
+        return super()._automatic(steps, agents) | {
+            "warmup_steps": min(steps // 20, 1000),
+            "update_every": float(max(1, min(agents, steps // 2500, 32))),
+        }
+
+
+class SharingSettings(Section):
+    """How a team shares its networks. Independent agents learn as teams of one, with these defaults."""
+
+    actors: Sharing = setting(
+        "shared", "One actor for a policy's agents, or one for each slot of the team.", fixed=True
+    )
+    critics: Sharing = setting(
+        "shared", "One critic for the team, told whose value to give, or one for each slot.", fixed=True
+    )
+    critic_input: Literal["central", "local"] = setting(
+        "central", "What a critic sees: the team, or its own agent.", fixed=True
+    )
+
+
+class RolloutSettings(RewardSettings, AgentSettings):
+    rollout_size: Whole | None = setting(
+        None, "Decisions between rounds of learning. Default: a 200th of the run, from 512 to 4,096.", fixed=True, ge=2
+    )
+
+
+class MemorySettings(Section):
+    size: Whole = setting(
+        128,
+        "Numbers kept for each agent: the LSTM's output and cells, half each.",
+        fixed=True,
+        ge=8,
+        le=8192,
+        multiple_of=2,
+    )
+    sequence_length: Whole = setting(32, "The most decisions through which a gradient flows back.", ge=1, le=4096)

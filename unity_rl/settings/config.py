@@ -1,0 +1,178 @@
+"""Every setting outside the algorithms' own."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from unity_rl.settings.parameters import Lessons, ParameterName, ParameterValue
+from unity_rl.settings.section import Section, Whole, setting
+from unity_rl.spec import Parameter
+
+DEFAULT_STEPS = 500_000
+RANDOM_SEED = -1
+ENGINE_KEYS = ("width", "height", "quality_level", "time_scale", "target_frame_rate", "capture_frame_rate")
+
+
+class EnvSettings(Section):
+    path: str = setting(
+        "ball",
+        "A build's path or its name under envs/, `editor`, a built-in scene, `gym:ID` or `pettingzoo:MODULE`.",
+        min_length=1,
+    )
+    args: tuple[str, ...] = setting((), "Further arguments for the player.")
+    num_envs: Whole = setting(1, "Players to run side by side.", ge=1, le=4096)
+    num_areas: Whole | None = setting(None, "Training areas in each player. Default: the scene's own.", ge=1, le=10**5)
+    base_port: Whole | None = setting(
+        None, "The first player's port. Default: a free one, or 5004 for the Editor.", ge=1, le=65535
+    )
+    timeout_wait: float = setting(60.0, "Seconds to wait for a launched player.", gt=0)
+    max_restarts: Whole = setting(10, "How many crashed or hung players a run may replace.", ge=0)
+    no_graphics: bool = setting(False, "Launch without rendering. Camera sensors then see nothing.")
+    time_scale: float = setting(20.0, "Unity's time scale.", gt=0, le=1e6)
+    realtime: bool = setting(
+        False, "Run at playing speed: time scale 1 in a large window, or a legacy build's inference mode."
+    )
+    width: Whole = setting(84, "The player window's width.", ge=1, le=16384)
+    height: Whole = setting(84, "The player window's height.", ge=1, le=16384)
+    quality_level: Whole = setting(5, "Unity's quality level.", ge=0, le=1000)
+    target_frame_rate: Whole = setting(-1, "Unity's target frame rate; -1 is unlimited.", ge=-1, le=10**6)
+    capture_frame_rate: Whole = setting(60, "Unity's capture frame rate; 0 follows the clock.", ge=0, le=10**6)
+    train_mode: bool = setting(True, "Legacy builds: use the training speed and resolution, not the inference ones.")
+    parameters: dict[ParameterName, ParameterValue] = setting(
+        {},
+        "Environment parameters, or a legacy build's reset parameters. Each is a number, {uniform: [low, high]}, "
+        "{gaussian: [mean, deviation]} or {ranges: [[low, high], ...]}.",
+    )
+    record_only: tuple[str, ...] = setting(
+        (), "Cameras that policies ignore, by name or pattern, besides those with RecordingCamera in their name."
+    )
+    float_image_order: Literal["auto", "hwc", "chw"] = setting(
+        "auto", "The order of an uncompressed image's floats. auto is hwc up to ML-Agents 4.0.0, and chw after it."
+    )
+    bad_numbers: Literal["stop", "drop"] = setting(
+        "stop", "On a NaN or infinity from the scene: stop the run, or drop that agent's episode."
+    )
+    blank_cameras: Literal["stop", "warn"] = setting("stop", "When a policy's camera shows one flat colour throughout.")
+    in_process: bool = setting(False, "Built-in scenes: simulate in this process instead of over Unity's wire.")
+    ray: str | None = setting(None, "Host the players on the Ray cluster at this address; `local` starts one here.")
+    players_per_actor: Whole | None = setting(
+        None, "Ray: the players that each actor hosts. Default: an even share of them, at most 8.", ge=1
+    )
+    ship_build: bool | None = setting(
+        None, "Ray: copy the build to each node. Default: to those that lack the same files at the same path."
+    )
+    pixels: Whole | None = setting(
+        None, "Gymnasium: observe rendered frames, scaled to this side length.", ge=4, le=512
+    )
+    frame_stack: Whole = setting(1, "Gymnasium: observe this many recent observations, oldest first.", ge=1, le=64)
+
+
+class RunSettings(Section):
+    id: str | None = setting(None, "The run folder's name. Default: the scene's name, numbered if that is taken.")
+    results_dir: str = setting("models", "Where run folders go.", min_length=1)
+    seed: Whole = setting(1, "Seeds the players, the networks and exploration; -1 picks one.", ge=-1, lt=2**31)
+    steps: Whole | None = setting(
+        None, "Stop after this many agent decisions. Default: 500,000, or a built-in scene's own.", ge=1
+    )
+    episodes: Whole | None = setting(None, "Stop after this many agent episodes.", ge=1)
+    target_return: float | None = setting(
+        None, "Stop when every brain evaluates at or above this. A built-in scene brings one unless a length is given."
+    )
+    device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    threads: Whole | None = setting(None, "Torch's threads. Default: from the cores that the players leave.", ge=1)
+    checkpoint_seconds: float = setting(120.0, "Seconds between checkpoints.", gt=0)
+    sample: bool = setting(
+        False, "Export and score models that sample their actions, for play that needs chance. Otherwise: the best one."
+    )
+    live: bool = setting(False, "Show the reward plot in a window while training.")
+    initialize_from: str | None = setting(
+        None, "Start every actor and critic from this run: an id in results_dir, or a path.", min_length=1
+    )
+    unlisted_behaviors: Literal["train", "refuse"] = setting("train", "What to do with one that `brains` lacks.")
+    ignore_unsupported: bool = setting(False, "Go on without what an mlagents-learn file asks for and unity-rl lacks.")
+
+
+class EvalSettings(Section):
+    episodes: Whole | None = setting(
+        None,
+        "For each brain, rounded up to an equal number for each agent. Default: 10, or up to 100 short ones.",
+        ge=1,
+    )
+    every: Whole | None = setting(
+        None, "Steps between evaluations. Default: up to 20 evaluations that take under a fifth of the run.", ge=1
+    )
+    max_steps: Whole | None = setting(
+        None, "Decisions after which an evaluation is cut short. Default: a fifth of run.steps, at least 50,000.", ge=1
+    )
+
+
+class GifSettings(Section):
+    final: bool | None = setting(None, "Record episode.gif when training ends. Default: unless the scene is a build.")
+    every_evaluation: bool = setting(False, "Record a GIF into gifs/ at each evaluation.")
+    brain: str | None = setting(None, "The brain to follow. Default: the first that has a camera.")
+    sensor: str | None = setting(None, "The camera, by name or position. Default: a recording camera, or the first.")
+    max_frames: Whole = setting(500, "Longer episodes are thinned evenly to this many frames.", ge=2, le=5000)
+    fps: float = setting(20.0, "Frames a second.", ge=1, le=50)
+
+
+class TeamSettings(Section):
+    arenas: Whole = setting(
+        1, "Splits a player's ungrouped agents into this many teams, by id within each brain.", fixed=True, ge=1
+    )
+    max_size: Whole | None = setting(
+        None,
+        "A team's slots for each policy. Default: the most members seen before training starts.",
+        fixed=True,
+        ge=1,
+        le=256,
+    )
+    join: tuple[tuple[Whole, ...], ...] = setting(
+        (), "Lists of Unity group ids that one critic sees together.", fixed=True
+    )
+    ungrouped: Literal["together", "alone"] = setting(
+        "together", "Under a team algorithm, whether the agents of a behaviour without groups form a team.", fixed=True
+    )
+
+
+class SelfPlaySettings(Section):
+    save_steps: Whole = setting(20_000, "The behaviour's learning steps between snapshots for the pool.", ge=1)
+    team_change: Whole | None = setting(
+        None, "Its learning steps before the next team's turn. Default: five times save_steps.", ge=1
+    )
+    swap_steps: Whole = setting(2000, "Its steps as an opponent before another snapshot takes over.", ge=1)
+    window: Whole = setting(10, "Snapshots in the pool.", ge=1, le=10_000)
+    play_against_latest_model_ratio: float = setting(
+        0.5, "The chance that an opponent is the current policy, and not a snapshot.", ge=0, le=1
+    )
+    initial_elo: float = setting(1200.0, "The rating at the start.")
+
+
+class Config(Section):
+    """A whole configuration. `agent` and `brains` stay plain until the scene shows which algorithm each brain needs."""
+
+    env: EnvSettings = EnvSettings()
+    run: RunSettings = RunSettings()
+    agent: dict[str, Any] = setting({}, "The algorithm and its settings.")
+    brains: dict[str, dict[str, Any]] = setting(
+        {}, "Overrides of `agent`, by behaviour name; `*` stands for all others."
+    )
+    curriculum: dict[ParameterName, Lessons] = setting({}, "The lessons of each environment parameter.")
+    teams: TeamSettings = TeamSettings()
+    eval: EvalSettings = EvalSettings()
+    gif: GifSettings = GifSettings()
+
+    @model_validator(mode="after")
+    def _one_source_for_each_parameter(self) -> Self:
+        for name in self.curriculum.keys() & self.env.parameters.keys():
+            raise ValueError(f"'{name}' is under both env.parameters and curriculum. Keep one")
+        return self
+
+    def parameters_at(self, lessons: Mapping[str, int]) -> dict[str, Parameter]:
+        """Every environment parameter, with those of a curriculum at the given lessons, or else at their first."""
+        taught = {name: own[min(lessons.get(name, 0), len(own) - 1)].value for name, own in self.curriculum.items()}
+        return self.env.parameters | taught
+
+    def replace(self, **sections: dict[str, Any]) -> "Config":
+        """A copy with some keys of some sections changed."""
+        return self.model_copy(update={k: getattr(self, k).model_copy(update=v) for k, v in sections.items()})

@@ -1,0 +1,141 @@
+"""A sweep's folder: its plan, a run folder for each trial, and how each trial ended."""
+
+import contextlib
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+
+from unity_rl.errors import BadInputError
+from unity_rl.files import PathLike, user_path
+from unity_rl.runs.comparing import Group
+from unity_rl.runs.folder import LOCK, RunFolder, read_versioned, write_versioned
+
+MANIFEST = "sweep.json"
+Status = Literal["done", "failed", "stopped early", "unfinished"]
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    values: dict[str, Any]  # those that are varied
+    config: dict[str, Any]  # all that was given, without the run's seed and place
+    seeds: list[int]
+
+
+@dataclass(frozen=True)
+class Trial:
+    sweep: Path
+    variant: Variant
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.variant.name}-seed{self.seed}"
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(self.sweep / self.name)
+
+    def file(self, suffix: str) -> Path:
+        """Kept apart from the run folder, which a trial that fails at its start does not get."""
+        return self.sweep / "trials" / f"{self.name}{suffix}"
+
+    def outcome(self) -> tuple[Status, str]:
+        """With the cause, if it failed."""
+        if self.file(".json").is_file():
+            outcome = read_versioned(self.file(".json"))
+            if outcome["status"] != "done" or self.run.is_run:  # a run folder that was deleted is trained again
+                return outcome["status"], outcome["cause"]
+        return "unfinished", ""
+
+    @property
+    def status(self) -> Status:
+        return self.outcome()[0]
+
+    def mark(self, status: Status, cause: str = "") -> None:
+        write_versioned(self.file(".json"), {"status": status, "cause": cause})
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.manifest = path, path / MANIFEST
+
+    @classmethod
+    def find(cls, name: PathLike) -> "SweepFolder | None":
+        """A sweep by its path, or by its id under models/."""
+        folder = cls(user_path(name) if user_path(name).exists() else "models" / user_path(name))
+        return folder if folder.manifest.is_file() else None
+
+    def variants(self) -> list[Variant]:
+        return [Variant(**variant) for variant in read_versioned(self.manifest)["variants"]]
+
+    def trials(self) -> list[list[Trial]]:
+        """By variant."""
+        return [[Trial(self.path, variant, seed) for seed in variant.seeds] for variant in self.variants()]
+
+    def groups(self) -> list[Group]:
+        groups = []
+        for trials in self.trials():
+            counts = Counter(trial.status for trial in trials)
+            note = ", ".join(f"{count} {status}" for status, count in counts.items() if status != "done")
+            groups.append(Group(trials[0].variant.name, trials[0].variant.values, [t.run for t in trials], note))
+        return groups
+
+    @contextlib.contextmanager
+    def claimed(self, variants: Sequence[Variant], force: bool, resume: bool) -> Iterator[None]:
+        """Locked, and with that plan written."""
+        self._check_claim(force, resume)
+        lock = FileLock(self.path / LOCK, timeout=0)
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise BadInputError(f"Another process is writing {self.path}. Stop it, or give another --run-id.") from None
+        try:
+            if resume:
+                variants = self._extended(variants)
+            else:
+                for entry in self.path.iterdir():
+                    if entry.name not in (LOCK, MANIFEST):
+                        shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+            write_versioned(self.manifest, {"variants": [asdict(variant) for variant in variants]})
+            yield
+        finally:
+            lock.release()
+
+    def _check_claim(self, force: bool, resume: bool) -> None:
+        if force and resume:
+            raise BadInputError("--resume goes on with a sweep and --force replaces it. Give one of them.")
+        if self.manifest.is_file():
+            if not (force or resume):
+                raise BadInputError(
+                    f"The sweep {self.path} exists. Go on with --resume, replace it with --force, or give another "
+                    "--run-id."
+                )
+        elif self.path.is_file() or any(entry.name != LOCK for entry in self.path.glob("*")):
+            raise BadInputError(f"{self.path} exists and is not a sweep, so it is left alone. Choose another --run-id.")
+        elif resume:
+            raise BadInputError(f"There is no sweep {self.path} to resume. Check --run-id, or leave --resume out.")
+
+    def _extended(self, planned: Sequence[Variant]) -> list[Variant]:
+        """The saved variants under their own names, then the new ones."""
+        variants, new = [], list(planned)
+        for saved in self.variants():
+            same = next((variant for variant in new if variant.config == saved.config), None)
+            if same is None or not set(saved.seeds) <= set(same.seeds):
+                raise BadInputError(
+                    f"{saved.name} of {self.path} has other settings or seeds than are now given. Resume with the same "
+                    "file and flags (values, samples and seeds may be added), or give another --run-id."
+                )
+            new.remove(same)
+            variants.append(replace(same, name=saved.name))
+        return variants + [replace(variant, name=variant_name(len(variants) + i)) for i, variant in enumerate(new)]
+
+
+def variant_name(index: int) -> str:
+    return f"v{index + 1:02}"

@@ -1,0 +1,32 @@
+"""One trial, as a program. It stops and saves when its standard input closes, however the sweep ends."""
+
+import _thread
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+import unity_rl
+from unity_rl.errors import UnityRLError
+from unity_rl.lifeline import when_input_closes
+from unity_rl.sweeps.folder import SweepFolder, Trial
+
+
+def main(sweep: str, variant: str, seed: str) -> None:
+    trial = Trial(Path(sweep), next(v for v in SweepFolder(Path(sweep)).variants() if v.name == variant), int(seed))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+    try:
+        when_input_closes(_thread.interrupt_main)
+        place = {"run.id": trial.name, "run.results_dir": sweep}
+        run = unity_rl.train(trial.variant.config, seed=trial.seed, settings=place, resume=trial.run.path.exists())
+        if run.stopped_because != "interrupted":
+            trial.mark("done")
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        traceback.print_exc()
+        trial.mark("failed", str(error) if isinstance(error, UnityRLError) else repr(error))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

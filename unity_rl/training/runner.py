@@ -1,0 +1,107 @@
+"""The one training loop. All else that a run does is a callback."""
+
+from unity_rl.adapters.base import Env
+from unity_rl.algorithms.base import Metrics
+from unity_rl.errors import UnityRLError
+from unity_rl.evaluation.scores import Evaluation
+from unity_rl.experience.episodes import EpisodeHistory, Finished
+from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.migrations import Json
+from unity_rl.spec import Step
+from unity_rl.training.interrupts import Interrupts
+from unity_rl.training.time_split import TimeSplit
+from unity_rl.training.trainer_group import TrainerGroup
+
+Scalars = dict[str, Metrics]  # by behaviour
+
+
+class Callback:
+    """Each event reaches the callbacks in order, and `on_end` in reverse."""
+
+    name = ""  # the key of its state in a checkpoint
+
+    def __init__(self, runner: "Runner") -> None:
+        self.runner, self.group = runner, runner.group
+        self.saved: Json = self.group.saved.state["callbacks"].get(self.name, {}) if self.group.saved else {}
+
+    def on_start(self) -> None: ...
+
+    def on_update(self, step: Step, finished: Finished, scalars: Scalars) -> None:
+        """While the players simulate, so leave the scene alone. What it adds to `scalars` is logged."""
+
+    def on_step(self) -> None:
+        """The players wait. After playing in the scene, set `runner.wants_reset`."""
+
+    def on_evaluation(self, evaluation: Evaluation, scalars: Scalars) -> None: ...
+
+    def on_end(self, failed: bool) -> None: ...
+
+    def state(self) -> Json:
+        """For a checkpoint. A resumed run finds it in `saved`."""
+        return {}
+
+    def status(self) -> Json:
+        """For status.json."""
+        return {}
+
+    def allows_early_stop(self) -> bool:
+        return True
+
+
+class Runner:
+    def __init__(self, env: Env, group: TrainerGroup, folder: RunFolder, interrupts: Interrupts) -> None:
+        self.env, self.group, self.folder, self.interrupts = env, group, folder, interrupts
+        self.callbacks: list[Callback] = []
+        self.episodes = EpisodeHistory(group.saved.state["episodes"] if group.saved else {})
+        self.time_split = TimeSplit(group.config.env)
+        self.stop_reason = ""
+        self.wants_reset = self.wants_checkpoint = False
+
+    def run(self, step: Step) -> str:
+        """Train from that step on, and return why it stopped."""
+        for callback in self.callbacks:
+            callback.on_start()
+        try:
+            while not self.stop_reason:
+                step = self._round(step)
+        except KeyboardInterrupt:
+            self.stop_reason = "interrupted"
+        except (UnityRLError, MemoryError):
+            for callback in reversed(self.callbacks):
+                callback.on_end(failed=True)
+            raise
+        for callback in reversed(self.callbacks):
+            callback.on_end(failed=False)
+        return self.stop_reason
+
+    def _round(self, step: Step) -> Step:
+        env, group, clock = self.env, self.group, self.time_split
+        actions = group.act(step)
+        clock.lap("inference")
+        clock.exchange(env.send, actions)
+        stored = group.observe(step, actions)  # from here to `receive`, the players simulate while we learn
+        scalars = group.update()
+        clock.lap("learning")
+        finished = self.episodes.update(stored)
+        for callback in self.callbacks:
+            callback.on_update(stored, finished, scalars)
+        clock.lap("reports and saving")
+        with self.interrupts.allowed():
+            step = clock.exchange(env.receive)
+        self._stop_at_length()
+        for callback in self.callbacks:
+            callback.on_step()
+        clock.lap("reports and saving")
+        if self.wants_reset and not self.stop_reason:
+            with self.interrupts.allowed():
+                step, self.wants_reset = clock.exchange(env.reset), False
+        return step
+
+    def _stop_at_length(self) -> None:
+        counter, episodes = self.group.counter, self.group.config.run.episodes
+        counter.episode_progress = self.episodes.count / episodes if episodes else 0
+        if counter.progress() >= 1:
+            self.stop_reason = "episodes done" if counter.episode_progress >= 1 else "steps done"
+
+    def status(self) -> Json:
+        return {key: value for callback in self.callbacks for key, value in callback.status().items()}

@@ -1,0 +1,58 @@
+"""A trainer as what a checkpoint holds, and back."""
+
+import math
+from dataclasses import asdict, replace
+
+import torch
+from torch import Tensor
+
+from unity_rl.evaluation.scores import Score
+from unity_rl.runs.checkpoints import Checkpoint, TrainerState
+from unity_rl.runs.plan import Plan
+from unity_rl.spec import Records
+from unity_rl.training.storage import Resources
+from unity_rl.training.team_trainer import Best, TeamTrainer
+
+_EXPERIENCE_COUNTERS = ("progress", "longest_episode", "reward_gap")
+
+
+def state_of(trainer: TeamTrainer) -> TrainerState:
+    trainer.require_finite()
+    algorithm, experience, best = trainer.algorithm, trainer.experience, trainer.best
+    tensors = trainer.state_dict(prefix="weights.") | {f"best.{k}": v for k, v in (best.actors if best else {}).items()}
+    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+    for index, seen in enumerate(trainer.seen.values()):
+        arrays[f"seen.{index}.allowed"] = seen.allowed
+        arrays |= {f"seen.{index}.obs_{sensor}": values for sensor, values in enumerate(seen.observations)}
+    counters = {name: getattr(algorithm, name) for name in algorithm.counters}
+    counters |= {name: getattr(experience, name) for name in _EXPERIENCE_COUNTERS}
+    counters["rng"] = experience.rng.bit_generator.state
+    scores = best and asdict(replace(best, actors={}))
+    return TrainerState(trainer.plan.to_dict() | {"counters": counters, "best": scores}, arrays, trainer.buffer)
+
+
+def load_trainer(saved: Checkpoint, index: int, plan: Plan, resources: Resources) -> TeamTrainer:
+    """Without its replay."""
+    trainer, own, arrays = TeamTrainer(plan, resources), saved.state["trainers"][index], saved.arrays[index]
+
+    def tensors(prefix: str) -> dict[str, Tensor]:
+        return {name.removeprefix(prefix): torch.tensor(a) for name, a in arrays.items() if name.startswith(prefix)}
+
+    trainer.load_state_dict(tensors("weights."))
+    for owner, names in ((trainer.algorithm, trainer.algorithm.counters), (trainer.experience, _EXPERIENCE_COUNTERS)):
+        for name in names:
+            setattr(owner, name, own["counters"][name])
+    trainer.experience.rng.bit_generator.state = own["counters"]["rng"]
+    if best := own["best"]:
+        scores = {brain: Score(**score) for brain, score in best["brains"].items()}
+        trainer.best = Best(best["score"], scores, tensors("best."), best["figures"])
+    for position, role in enumerate(plan.team.roles):
+        observations = [arrays[f"seen.{position}.obs_{sensor}"].copy() for sensor in range(len(role.spec.sensors))]
+        allowed = arrays[f"seen.{position}.allowed"]
+        trainer.seen[role.name] = Records.of(role.spec, range(len(allowed)), observations, allowed=allowed)
+    return trainer
+
+
+def load_trainers(saved: Checkpoint) -> list[TeamTrainer]:
+    """To play or export, and not to train on."""
+    return [load_trainer(saved, index, plan, Resources(1, math.inf)) for index, plan in enumerate(saved.plans)]

@@ -1,0 +1,1 @@
+"""Teams take turns to learn against past policies."""

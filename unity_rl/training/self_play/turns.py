@@ -1,0 +1,171 @@
+"""Self-play: one side learns at a time, and past policies play the others. The trainers only see fewer records."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from unity_rl.config import brains as routing
+from unity_rl.evaluation.results import Result, ResultTracker
+from unity_rl.onnx_export.policy import Policy
+from unity_rl.runs.checkpoints import Checkpoint
+from unity_rl.settings.config import Config
+from unity_rl.spec import Actions, BrainSpec, Step, behavior_of, side_of
+from unity_rl.training.self_play.opponents import OpponentPool
+from unity_rl.training.step_counter import StepCounter
+from unity_rl.training.team_trainer import TeamTrainer
+
+log = logging.getLogger(__name__)
+
+
+def expected_points(rating: float, opponent: float) -> float:
+    return float(1 / (1 + 10 ** np.clip((opponent - rating) / 400, -30, 30)))
+
+
+class SelfPlay:
+    """Without self-play in the settings it has no members, and passes every step on as it is."""
+
+    def __init__(
+        self, config: Config, brains: Mapping[str, BrainSpec], counter: StepCounter, saved: Checkpoint | None
+    ) -> None:
+        self.members: dict[str, OpponentPool] = {}  # by behaviour
+        self.sides: dict[str, str] = {}  # by brain
+        self._config, self._brains, self._counter, self._saved = config, brains, counter, saved
+        self._state: Mapping[str, Any] = saved.state.get("callbacks", {}).get("self_play", {}) if saved else {}
+        self.turn: str | None = self._state.get("turn")  # the side that learns
+        self._rng = np.random.default_rng(config.run.seed)
+        if self._state:
+            self._rng.bit_generator.state = self._state["rng"]
+        self._results = ResultTracker()
+        self._described = 0  # brains
+        self._opposing: set[str] = set()  # the brains that opponents play
+        self._opponents: dict[str, Policy] = {}  # by behaviour
+        self._interrupted: list[
+            int
+        ] = []  # agents whose side has just stopped learning, in the middle of their episodes
+
+    def add_members(self, trainers: Sequence[TeamTrainer]) -> None:
+        """Call it whenever a brain has appeared."""
+        for trainer in trainers:
+            for behavior in trainer.team.role_of:
+                settings = routing.regime_of(self._config, behavior).self_play
+                if settings and behavior not in self.members:
+                    self.members[behavior] = OpponentPool(behavior, trainer, settings, self._counter.done[behavior])
+                    if self._saved and (state := self._state.get("members", {}).get(behavior)):
+                        self.members[behavior].restore(state, self._saved.opponent)
+        self.sides = {brain: side_of(brain) for brain, spec in self._brains.items() if spec.behavior in self.members}
+        if self.sides:
+            self._give_turn(self.turn if self.turn in self.sides.values() else min(self.sides.values()))
+
+    def describe(self, progress: float) -> None:
+        """Say who plays whom, whenever that has changed. A lone team's opponent gets some time to appear."""
+        if self._described == len(self.sides) or (len(set(self.sides.values())) == 1 and progress < 0.1):
+            return
+        self._described = len(self.sides)
+        lineups = [" + ".join(self._brains_on(side)) for side in sorted(set(self.sides.values()))]
+        if len(lineups) == 1:
+            log.warning(
+                f"self_play needs two teams that both have it, and so far there is only {lineups[0]}, which learns as "
+                "usual. Give opposing agents different Team Ids in Behavior Parameters."
+            )
+        elif lineups:
+            log.info(f"Self-play: {' against '.join(lineups)}. One team learns at a time.")
+        learning = self._behaviors_on(self.turn)
+        waiting, turn = self._opponents.keys() - set(learning), min(map(self._turn_length, learning), default=0)
+        if waiting and not self._saved and turn >= (self._config.run.steps or turn + 1):
+            log.warning(f"{', '.join(sorted(waiting))} may never learn: lower self_play.team_change from {turn:,}.")
+
+    def _brains_on(self, side: str | None) -> list[str]:
+        return sorted(brain for brain, own in self.sides.items() if own == side)
+
+    def _behaviors_on(self, side: str | None) -> list[str]:
+        return [behavior_of(brain) for brain in self._brains_on(side)]
+
+    def _turn_length(self, behavior: str) -> int:
+        settings = self.members[behavior].settings
+        return settings.team_change or 5 * settings.save_steps
+
+    def _give_turn(self, side: str | None) -> None:
+        self.turn = side
+        self._opposing = {brain for brain, own in self.sides.items() if own != side}
+        self._opponents = {}
+        for behavior in sorted(set(map(behavior_of, self._opposing))):
+            self._swap(behavior)
+
+    def _swap(self, behavior: str) -> None:
+        member = self.members[behavior]
+        models = member.swap(self._counter.done[behavior], self._rng)
+        if behavior not in self._opponents or self._opponents[behavior].models[behavior] is not models:
+            self._opponents[behavior] = Policy(self._brains, {behavior: models}, [member.trainer.team], sample=True)
+
+    def without_opponents(self, step: Step) -> Step:
+        if not self.members:
+            return step
+        return dataclasses.replace(
+            step.only(lambda brain: brain not in self._opposing), dropped=[*step.dropped, *self._interrupted]
+        )
+
+    def act(self, step: Step) -> dict[str, Actions]:
+        """The opponents' actions."""
+        actions: dict[str, Actions] = {}
+        for behavior, policy in self._opponents.items():
+            own = {brain for brain in self._opposing if behavior_of(brain) == behavior}
+            actions |= policy.act(step.only(own.__contains__))
+        return actions
+
+    def observe(self, step: Step, own: Step) -> None:
+        """Rate the matches that ended, save and swap snapshots, and change sides, each when it is due."""
+        results, self._interrupted = self._results.update(own.only(self.sides.__contains__)), []
+        if not self._opposing:
+            return
+        for result in results:
+            if not result.timed_out:
+                self._rate(result)
+        for brain in self._opposing & step.brains.keys():
+            self.members[behavior_of(brain)].played += len(step.brains[brain].decisions)
+        for behavior, member in self.members.items():
+            member.save_if_due(self._counter.done[behavior])
+            if member.played >= member.settings.swap_steps:
+                self._swap(behavior)
+        self._change_side_if_due()
+
+    def _rate(self, result: Result) -> None:
+        """Elo with K = 1, as in mlagents-learn, so that the curves can be compared."""
+        learner, rivals = self.members[behavior_of(result.brain)], [self.members[name] for name in self._opponents]
+        change = result.points - expected_points(learner.rating, fmean(rival.chosen_rating for rival in rivals))
+        learner.rating += change
+        for rival in rivals:
+            rival.concede(change)
+
+    def _change_side_if_due(self) -> None:
+        done, learning = self._counter.done, self._behaviors_on(self.turn)
+        if self._counter.share_done(learning) < 1 and all(
+            done[behavior] - self.members[behavior].turn_began_at < self._turn_length(behavior) for behavior in learning
+        ):
+            return
+        for behavior in learning:
+            self.members[behavior].turn_began_at = done[behavior]
+        sides = sorted(set(self.sides.values()))
+        after = sides.index(str(self.turn))
+        others = sides[after + 1 :] + sides[:after]
+        if waiting := [side for side in others if self._counter.share_done(self._behaviors_on(side)) < 1]:
+            self._interrupted = list(self._results.playing)
+            self._give_turn(waiting[0])
+
+    def ratings(self) -> dict[str, float]:
+        return {behavior: member.rating for behavior, member in self.members.items()}
+
+    def first_policy(self) -> Policy:
+        """Every member as it was at the start. It samples, since an untrained policy's best guess may stand still."""
+        models = {behavior: member.first.models for behavior, member in self.members.items()}
+        return Policy(self._brains, models, [member.trainer.team for member in self.members.values()], sample=True)
+
+    def files(self) -> dict[str, bytes]:
+        return {name: data for member in self.members.values() for name, data in member.files().items()}
+
+    def state(self) -> dict[str, Any]:
+        members = {behavior: member.state() for behavior, member in self.members.items()}
+        return {"turn": self.turn, "rng": self._rng.bit_generator.state, "members": members} if members else {}

@@ -1,0 +1,176 @@
+"""Trains one team: its steps go through slots and rows into a buffer, from which its algorithm learns."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unity_rl.algorithms.base import Algorithm, Deciding, Metrics
+from unity_rl.algorithms.cloning import Cloning
+from unity_rl.algorithms.experience import Experience
+from unity_rl.algorithms.reward_signals.combined import RewardSignals
+from unity_rl.errors import BadInputError, RunError
+from unity_rl.evaluation.scores import Score
+from unity_rl.experience.batches import Batcher
+from unity_rl.experience.buffer import TrajectoryBuffer, row_bytes, team_columns
+from unity_rl.experience.group_rewards import GroupRewards
+from unity_rl.experience.row_writer import RowWriter
+from unity_rl.experience.slots import PLAYING, AssignedStep, SlotAssignment
+from unity_rl.hardware import flushing_denormals
+from unity_rl.networks.actor import Actor
+from unity_rl.onnx_export.model import Model
+from unity_rl.onnx_export.parity import exact_copy, verify_actor
+from unity_rl.onnx_export.writer import export_actor_copy
+from unity_rl.runs.plan import Plan
+from unity_rl.settings.reward_signals import RewardSettings
+from unity_rl.spec import Actions, Records, Step, behavior_of, policy_inputs
+from unity_rl.training.storage import Resources, fit_storage
+
+
+@dataclass(frozen=True)
+class Best:
+    """A team's policies at their best evaluation, kept together."""
+
+    score: float
+    brains: Mapping[str, Score]
+    actors: Mapping[str, Tensor]
+    figures: Mapping[str, float]
+
+
+class TeamTrainer(nn.Module):
+    """Its `state_dict` is all that it has learnt."""
+
+    def __init__(self, plan: Plan, resources: Resources) -> None:
+        super().__init__()
+        team = self.team = plan.team
+        self.resources = resources
+        kind: type[Algorithm[Any]] = plan.settings.algorithm()
+        self._notes = {role.name: kind.notes(plan.settings, role) for role in team.roles}
+        columns = team_columns(team, self._notes)
+        self.plan, rows, rings = fit_storage(plan, resources, row_bytes(columns))
+        self.buffer, self.slots = TrajectoryBuffer(columns, rows, rings), SlotAssignment(team)
+        self._writer, self._group_rewards = RowWriter(team, self.buffer), GroupRewards()
+        self.experience = experience = Experience(
+            team, self.plan.settings, self.buffer, resources.seed, resources.device
+        )
+        self.reward_scale = experience.reward_scale
+        self.rewards = own = plan.settings if isinstance(plan.settings, RewardSettings) else RewardSettings()
+        with experience.device:  # networks keep their own references to their weights, so these are made in place
+            self.algorithm = kind(team, self.plan.settings, experience)
+            self.signals = experience.signals = RewardSignals(team, own, self.buffer, experience.rng, experience.device)
+            self.clonings = [
+                Cloning(self.algorithm, actor, own.cloning) for actor in self.algorithm.actors if own.cloning
+            ]
+            self.cloning = nn.ModuleList(self.clonings)
+        self.best: Best | None = None
+        # By role: real observations on which to compare exports. Zeros stand in until the brain has decided.
+        self.seen = {r.name: Records.of(r.spec, [0], [np.zeros(s.shape) for s in r.spec.sensors]) for r in team.roles}
+        self._indices = {role.name: index for index, role in enumerate(team.roles)}
+        self._unstored: tuple[Step, AssignedStep] | None = None  # between `act` and `store`
+
+    def act(self, step: Step) -> dict[str, Actions]:
+        if not (self._unstored and self._unstored[0].shows_the_same(step, observations=True)):
+            self._unstored = step, self.slots.place(step)
+        chosen = {}
+        for name, own in self._unstored[1].decisions.items():
+            index = self._indices[name]
+            inputs, slot_ids = (
+                policy_inputs(self.team.roles[index].spec, own.records),
+                own.instances * self.team.size + own.slots,
+            )
+            deciding = Deciding(inputs, own.slots - self.team.slots[name].start, slot_ids, own.arrivals != PLAYING)
+            chosen[name] = self.algorithm.explore(index, deciding)
+        return {brain: chosen[role].take(rows) for brain, (role, rows) in self.slots.rows_by_brain(step).items()}
+
+    def store(self, step: Step, actions: Mapping[str, Actions]) -> None:
+        by_role: dict[str, list[Actions]] = {}
+        for brain, (role, _) in self.slots.rows_by_brain(step).items():
+            if self._notes[role].keys() != actions[brain].notes.keys():
+                raise BadInputError(f"{self.plan.algo} learns only from its own actions: pass on what act() returned.")
+            by_role.setdefault(role, []).append(actions[brain])
+        if self._unstored and self._unstored[0].shows_the_same(step):
+            assigned = self._unstored[1].with_records_of(self.slots.by_role(step))
+        else:
+            assigned = self.slots.place(step)
+        self._unstored = None
+        if self.slots.instance_count > self.plan.instances:
+            self._make_room(self.slots.instance_count)
+        own = step.only(lambda brain: behavior_of(brain) in self.team.role_of)
+        earned = {} if self.team.independent else self._group_rewards.update(own).rewards
+        self._writer.write(
+            assigned, {r: Actions.join(a) for r, a in by_role.items()}, earned, self.slots.instance_count
+        )
+        self.experience.longest_episode = max(self.experience.longest_episode, self._writer.longest_episode)
+        self._update_normalisers(assigned)
+
+    def _make_room(self, instances: int) -> None:
+        """Agents that come late get the update ratio and the storage that they would have had from the start."""
+        plan = self.plan.for_instances(instances, self.resources.steps)
+        self.plan, rows, rings = fit_storage(plan, self.resources, self.buffer.row_bytes)
+        self.algorithm.settings = self.plan.settings
+        if (rows // rings, rings) != (self.buffer.buffer_size, len(self.buffer.written)):
+            self._writer.renumber(self.buffer.resize(rows, rings))
+            self.experience.batcher = Batcher(self.team, self.buffer, self.experience.device, self.experience.rewards)
+
+    def _update_normalisers(self, step: AssignedStep) -> None:
+        for records, *_ in (*step.terminals.values(), *step.decisions.values()):
+            if self.plan.settings.normalize_rewards:
+                self.reward_scale.update(self.rewards.extrinsic_strength * (records.rewards + records.group_rewards))
+        for role, (records, *_) in step.decisions.items():
+            actor = self.algorithm.actors[self._indices[role]]
+            if self.plan.settings.normalize and actor.encoder.vector_size:
+                actor.encoder.normaliser.update(policy_inputs(actor.spec, records)["vector"])
+            if len(self.seen[role]) < 32 or self.experience.steps % 256 < len(records):
+                self.remember(role, records)
+
+    def remember(self, role: str, records: Records) -> None:
+        self.seen[role] = Records.join([self.seen[role], records.take(slice(4))]).take(slice(-32, None))
+
+    def update(self) -> Metrics:
+        """Run the updates that are due: the algorithm's, then the reward signals' and cloning's. Returns the latest."""
+        with flushing_denormals():
+            updates = self.algorithm.learn()
+            others: list[Mapping[str, Tensor]] = []
+            for _ in updates if self.signals.active else ():
+                others += self.signals.update(*self.experience.draw(self.algorithm.batch_rows))
+            for cloning in self.clonings if updates else ():
+                others += cloning.learn(len(updates))
+        return {tag: value for metrics in (*updates, *others) for tag, value in metrics.items()}
+
+    def require_finite(self) -> None:
+        if not all(bool(torch.isfinite(parameter).all()) for parameter in self.parameters()):
+            raise RunError(
+                f"The update of {' + '.join(self.team.role_of)} has diverged: its weights are not finite. Lower the "
+                "learning rates, or set agent.max_grad_norm."
+            )
+
+    def keep_as_best(self, score: float, brains: Mapping[str, Score], figures: Mapping[str, float]) -> None:
+        self.best = Best(score, brains, copy.deepcopy(self.algorithm.policies.state_dict()), figures)
+
+    def export(self, model_format: int = 3, best: bool = False, sample: bool = False) -> dict[str, list[bytes]]:
+        """Models by behaviour, one or one for each slot, each compared with torch. Unevaluated, the latest is best."""
+        self.require_finite()
+        policies = exact_copy(self.algorithm.policies)
+        if best and self.best:
+            policies.load_state_dict(self.best.actors)
+        exported: dict[str, list[bytes]] = {}
+        for role, actor in zip(self.team.roles, policies, strict=False):
+            assert isinstance(actor, Actor)
+            for spec in role.brains:
+                for slot in range(actor.copies):
+                    data = export_actor_copy(actor, spec, slot, model_format, sample)
+                    verify_actor(Model(data), spec, actor, slot, self.seen[role.name])
+                    exported.setdefault(spec.behavior, []).append(data)
+        return exported
+
+
+def require_stochastic(trainers: Sequence[TeamTrainer]) -> None:
+    if not any(actor.head.stochastic for trainer in trainers for actor in trainer.algorithm.actors):
+        raise BadInputError(
+            f"--sample (run.sample) needs a policy with a distribution, and {trainers[0].plan.algo} learns one best "
+            "action. Leave it out, or train with --algo sac, ppo or mappo."
+        )

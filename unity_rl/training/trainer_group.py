@@ -1,0 +1,215 @@
+"""All that plays a scene in training: a trainer for each team of policies, self-play's opponents and frozen brains."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import onnxruntime
+import torch
+
+from unity_rl.adapters.base import Env
+from unity_rl.algorithms.base import Metrics
+from unity_rl.config import brains as routing
+from unity_rl.errors import BadInputError, suggest
+from unity_rl.evaluation.survey import census, survey
+from unity_rl.files import user_path
+from unity_rl.hardware import choose_device, free_memory
+from unity_rl.onnx_export.model import Model
+from unity_rl.onnx_export.policy import Policy
+from unity_rl.runs import resuming
+from unity_rl.runs.checkpoints import Checkpoint, Saver
+from unity_rl.runs.plan import Plan
+from unity_rl.settings.config import Config
+from unity_rl.spec import Actions, BrainSpec, Step, behavior_of
+from unity_rl.training import planning
+from unity_rl.training.demonstrations import load_demonstrations
+from unity_rl.training.saving import load_trainer, state_of
+from unity_rl.training.self_play.turns import SelfPlay
+from unity_rl.training.step_counter import StepCounter
+from unity_rl.training.storage import Resources
+from unity_rl.training.team_trainer import TeamTrainer, require_stochastic
+from unity_rl.training.transfer import start_from_other_runs
+
+log = logging.getLogger(__name__)
+SURVEY_STEPS, SURVEY_STEPS_FOR_TEAMS = 10, 100
+
+
+class Resumption(NamedTuple):
+    saved: Checkpoint
+    given: Config  # the settings that were given again
+
+
+class TrainerGroup:
+    """In each round: `act`, send, `observe`, `update`, receive."""
+
+    def __init__(
+        self,
+        brains: Mapping[str, BrainSpec],
+        config: Config,
+        seen: Sequence[Step],
+        resumption: Resumption | None = None,
+        demonstrated: int = 0,
+    ) -> None:
+        """`seen` is what the scene has shown so far, from which its teams are told."""
+        self.config, self.brains, self._demonstrated = config, brains, demonstrated
+        self.saved = saved = resumption.saved if resumption else None
+        frozen = {name: path for name in config.brains if (path := routing.frozen_model(config, name))}
+        self._frozen = Policy(brains, {name: [Model(user_path(path))] for name, path in frozen.items()})
+        self.counter = StepCounter(config, saved.state["behavior_steps"] if saved else {})
+        self.self_play = SelfPlay(config, brains, self.counter, saved)
+        self.trainers: list[TeamTrainer] = []
+        self._known: set[str] = set()  # brains
+        self._finished: set[str] = set()  # behaviours that have done their max_steps, and only play on
+        self._warned_of_overflow = False
+        torch.manual_seed(config.run.seed)
+        if resumption:
+            self._resume(*resumption)
+        self._add_trainers(seen)
+        if saved:
+            torch.set_rng_state(torch.frombuffer(bytearray.fromhex(saved.state["torch_rng"]), dtype=torch.uint8))
+        else:
+            planning.check_team_settings(config, [trainer.plan for trainer in self.trainers], census(seen))
+        unseen = self.unseen_behaviors()
+        expected = filter(None, (routing.asked_algorithm(config, name) for name in unseen))
+        routing.check_all_used(config, [*(trainer.plan.algo for trainer in self.trainers), *expected])
+        for name in unseen:
+            log.warning(f"brains.{name}: no such behaviour so far. {suggest(name, map(behavior_of, self.brains))}")
+        if not self.trainers:
+            raise BadInputError("Every brain is frozen, so there is nothing to train. Play them with `unity-rl eval`.")
+        if config.run.sample:
+            require_stochastic(self.trainers)
+
+    @property
+    def steps(self) -> int:
+        return self.counter.done.total()
+
+    @property
+    def trained(self) -> list[str]:
+        """The behaviours that are not frozen."""
+        return [behavior for trainer in self.trainers for behavior in trainer.team.role_of]
+
+    def progress(self, behaviors: Collection[str] | None = None) -> float:
+        return self.counter.progress(behaviors)
+
+    def unseen_behaviors(self) -> list[str]:
+        return sorted(set(routing.listed_behaviors(self.config)) - set(map(behavior_of, self.brains)))
+
+    def act(self, step: Step) -> dict[str, Actions]:
+        """Exploring actions for every deciding agent."""
+        self._add_trainers([step])
+        actions = self._frozen.act(step) if self._frozen.models else {}
+        actions |= self.self_play.act(step)
+        own = self.self_play.without_opponents(step)
+        for trainer in self.trainers:
+            actions |= trainer.act(own)
+        return actions
+
+    def observe(self, step: Step, actions: Mapping[str, Actions]) -> Step:
+        """Store the step, with the actions that answered it. Call it once for every step, in order.
+
+        Returns what was stored: the step without self-play's opponents.
+        """
+        self._add_trainers([step])
+        own = self.self_play.without_opponents(step)
+        self.counter.count(own, self._finished)
+        for trainer in self._learning():
+            trainer.experience.steps = sum(map(self.counter.done.__getitem__, trainer.team.role_of))
+            trainer.store(own, actions)
+            if trainer.slots.overflowed and not self._warned_of_overflow:
+                self._warned_of_overflow = True
+                log.warning("A team has more members than slots, so they learn as several teams. Raise teams.max_size.")
+        if self.self_play.members:
+            self.self_play.observe(step, own)
+        return own
+
+    def update(self) -> dict[str, Metrics]:
+        """Run the updates that are due. Returns the latest losses, by behaviour."""
+        latest: dict[str, Metrics] = {}
+        for trainer in self._learning():
+            trainer.experience.progress = self.progress(trainer.team.role_of)
+            if metrics := trainer.update():
+                latest |= {behavior: dict(metrics) for behavior in trainer.team.role_of}
+            self._note_if_finished(trainer)
+        return latest
+
+    def export(self, model_format: int = 3, best: bool = False) -> dict[str, list[bytes]]:
+        exported = (trainer.export(model_format, best, self.config.run.sample) for trainer in self.trainers)
+        return {name: models for own in exported for name, models in own.items()}
+
+    def policy(self, env: Env | None = None, best: bool = False) -> Policy:
+        """The policies without exploration, as the very models that Unity would get."""
+        onnxruntime.set_seed(self.config.run.seed + self.steps)  # or sampling is seeded from the clock
+        models = {name: [Model(data, name) for data in slots] for name, slots in self.export(best=best).items()}
+        teams = [trainer.team for trainer in self.trainers]
+        return Policy(env.brains if env else self.brains, {**models, **self._frozen.models}, teams)
+
+    def save(self, saver: Saver, **more: Any) -> None:
+        rng = torch.get_rng_state().numpy().tobytes().hex()
+        state = {"steps": self.steps, "behavior_steps": self.counter.done, "torch_rng": rng, **more}
+        saver.save(list(map(state_of, self.trainers)), state, self.self_play.files())
+
+    def _learning(self) -> list[TeamTrainer]:
+        return [trainer for trainer in self.trainers if self._finished.isdisjoint(trainer.team.role_of)]
+
+    def _note_if_finished(self, trainer: TeamTrainer) -> None:
+        if self.counter.share_done(trainer.team.role_of) >= 1:
+            self._finished.update(trainer.team.role_of)
+
+    def _resources(self, plan: Plan) -> Resources:
+        """For the next trainer."""
+        run, behaviors = self.config.run, {spec.behavior for spec in self.brains.values()}
+        device = choose_device(run.device, [role.spec for role in plan.team.roles])
+        memory = free_memory() * min(len(plan.team.role_of) / len(behaviors), 1)
+        length = routing.learning_length(self.config, plan.team.role_of)
+        return Resources(length, memory, run.seed + len(self.trainers), device, self._demonstrated)
+
+    def _resume(self, saved: Checkpoint, given: Config) -> None:
+        for index, plan in enumerate(resuming.plans_for(saved, given, self.brains)):
+            trainer = load_trainer(saved, index, plan, self._resources(plan))
+            trainer.experience.steps = sum(map(self.counter.done.__getitem__, trainer.team.role_of))
+            saved.restore_replay(index, trainer.buffer)
+            load_demonstrations(trainer, self.config.env, self.brains)
+            self.trainers.append(trainer)
+
+    def _add_trainers(self, steps: Sequence[Step]) -> None:
+        """One for each behaviour that has none, whenever a brain has appeared."""
+        if len(self.brains) == len(self._known):
+            return
+        taken = {*self.trained, *self._frozen.models}
+        specs = [spec for _, spec in sorted(self.brains.items()) if spec.behavior not in taken]
+        planning.check_listed(self.config, specs, self.unseen_behaviors())
+        roles = {role.name: role for trainer in self.trainers for role in trainer.team.roles}
+        for spec in (self.brains[name] for name in self.brains.keys() - self._known):
+            if role := roles.get(routing.policy_name(self.config, spec.behavior)):
+                planning.require_same_brain(role.spec, spec)
+                if spec in specs:
+                    log.warning(f"{spec.behavior} appeared after its shared policy was built, so it gets its own.")
+        self._known = set(self.brains)
+        for plan in planning.plan(self.config, specs, census(steps)):
+            log.info(plan)
+            trainer = TeamTrainer(plan, self._resources(plan))
+            start_from_other_runs(trainer)
+            load_demonstrations(trainer, self.config.env, self.brains)
+            for brain, (_, decisions) in (item for step in steps for item in step.brains.items()):
+                if len(decisions) and decisions.observations and behavior_of(brain) in plan.team.role_of:
+                    trainer.remember(plan.team.role_of[behavior_of(brain)], decisions)
+            self.trainers.append(trainer)
+        self.counter.add_behaviors(self.trained)
+        self.self_play.add_members(self.trainers)
+        for trainer in self.trainers:
+            self._note_if_finished(trainer)
+
+
+def survey_and_build(
+    env: Env, config: Config, first: Step, resumption: Resumption | None = None
+) -> tuple[TrainerGroup, Step]:
+    """Trainers for a scene that has just been reset, and the step to begin at. Teams take longer to find."""
+    if resumption:
+        return TrainerGroup(env.brains, config, [first], resumption), first
+    steps = survey(env, first, config.run.seed)
+    seen = list(islice(steps, SURVEY_STEPS))
+    trained = [spec for spec in env.brains.values() if not routing.frozen_model(config, spec.behavior)]
+    if planning.wants_teams(config, trained, census(seen)):
+        seen += islice(steps, SURVEY_STEPS_FOR_TEAMS + 1 - len(seen))
+    return TrainerGroup(env.brains, config, seen), env.reset()
