@@ -1,6 +1,7 @@
 """Finding, launching, losing and replacing players."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import time
@@ -18,7 +19,7 @@ from unity_rl.errors import BadInputError, PlayerError, RunError
 from unity_rl.scenes.launcher import write_launcher
 from unity_rl.spec import Actions, player_of
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the builds here are shell scripts")
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX shell scripts, run bits or signals")
 
 
 def build(path, script="", mode=0o755):
@@ -45,7 +46,7 @@ def running(tmp_path, monkeypatch):
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("STARTED_BY") == str(tmp_path):
+                if process.pid != os.getpid() and process.environ().get("STARTED_BY") == str(tmp_path):
                     line = " ".join(process.cmdline())
                     found += [process] * (word in line and not (word and "watchdog.py" in line))
         return found
@@ -72,6 +73,7 @@ def test_builds_are_found_by_file_stem_or_folder(tmp_path, monkeypatch, platform
     assert [find_build(name, platform=platform) for name in names] == [executable] * len(names)
 
 
+@posix_only
 @pytest.mark.parametrize(
     ("file", "mode", "remedy"),
     [("Other", 0o755, "No build was found"), ("Game", 0o644, r"chmod \+x"), ("Game.exe", 0o755, "another system")],
@@ -82,12 +84,14 @@ def test_an_unusable_build_gets_a_remedy(tmp_path, file, mode, remedy):
         open_players(EnvSettings(path=str(tmp_path / "Game")), 0)
 
 
+@posix_only
 def test_a_file_that_the_system_cannot_run(tmp_path, running):
     (path := build(tmp_path / "Game")).write_bytes(b"MZ\0\0")
     with open_players(EnvSettings(path=str(path)), 0) as env, pytest.raises(PlayerError, match="for this platform"):
         env.reset()
 
 
+@posix_only
 def test_a_player_that_exits_shows_its_status_arguments_and_log(tmp_path, running):
     path = build(tmp_path / "my builds" / "Game", 'printf "<%s>" "$@"; echo "No display" > "$8"; exit 3')
     settings = EnvSettings(path=str(path), no_graphics=True, args=("two words",))
@@ -98,6 +102,7 @@ def test_a_player_that_exits_shows_its_status_arguments_and_log(tmp_path, runnin
     assert error.match(r"<-nographics><-batchmode><--mlagents-port><(\d+)><--port><\1><-logFile><.*><two words>")
 
 
+@posix_only
 def test_a_player_that_never_connects_is_ended_with_its_children(tmp_path, running):
     path = build(tmp_path / "Game", "trap '' TERM; sleep 60 & sleep 60")
     with open_players(EnvSettings(path=str(path), timeout_wait=0.2), 0) as env:
@@ -106,6 +111,7 @@ def test_a_player_that_never_connects_is_ended_with_its_children(tmp_path, runni
             env.reset()
 
 
+@posix_only
 def test_a_player_that_connects_without_decisions(tmp_path, running):
     path, port = build(tmp_path / "Game", "sleep 60"), fake.free_port()
     with open_players(EnvSettings(path=str(path), timeout_wait=1, base_port=port), 0) as env:
@@ -114,6 +120,7 @@ def test_a_player_that_connects_without_decisions(tmp_path, running):
             env.reset()
 
 
+@posix_only
 def test_hung_and_crashed_players_are_replaced_up_to_the_limit(tmp_path, running, caplog):
     settings = EnvSettings(path=str(write_launcher("ball", tmp_path / "my builds" / "Ball")), max_restarts=1)
     with open_players(settings, 0) as env:
@@ -164,6 +171,7 @@ def trainer(path, then):
             process.kill()
 
 
+@posix_only
 def test_no_player_outlives_a_trainer_killed_before_the_handshake(tmp_path, running, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     with trainer(build(tmp_path / "Game", "sleep 60 & sleep 60"), "input()") as process:
