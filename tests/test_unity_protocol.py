@@ -158,6 +158,8 @@ def test_both_loopbacks_and_nothing_else_are_served(host):
     with playing(first(record(0)), host=host) as (env, player):
         assert env.reset().decision_count == 1
         sockets = psutil.Process().net_connections("tcp")
+    if psutil.WINDOWS and not any(s.status == psutil.CONN_LISTEN for s in sockets):
+        pytest.skip("Wine does not list the listening sockets of a process")
     bound = {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr.port == player.port}
     assert bound
     assert bound <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
