@@ -100,3 +100,11 @@ def test_a_player_ends_even_if_its_watchdog_is_killed_first(tmp_path):
         ray_cluster.eventually(lambda: not ray_cluster.is_running(player), 30)
     finally:
         launched.stop(0)
+
+
+def test_the_private_parts_of_ray_that_are_patched_are_still_there():
+    pytest.importorskip("ray", reason="Ray is not installed")
+    from ray._private import node, ray_constants
+
+    assert callable(node.Node.start_api_server)
+    assert isinstance(ray_constants.ENABLE_RAY_CLUSTER, bool)

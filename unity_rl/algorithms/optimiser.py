@@ -19,7 +19,7 @@ class Optimiser(nn.Module):
         self._means = [torch.zeros_like(parameter) for parameter in self.trained]
         self._squares = [torch.zeros_like(parameter) for parameter in self.trained]
         self._steps = [parameter.new_zeros(()) for parameter in self.trained]
-        self._ones = [parameter.new_ones(()) for parameter in self.trained]  # a Python 1 is converted for each tensor
+        self._one = torch.ones(())  # a Python 1 would be converted for each tensor
         for name, tensors in (("mean", self._means), ("square", self._squares), ("step", self._steps)):
             for index, tensor in enumerate(tensors):
                 self.register_buffer(f"{name}{index}", tensor)
@@ -34,9 +34,11 @@ class Optimiser(nn.Module):
         contiguous = [gradient.contiguous() for gradient in gradients]  # the fused step reads raw memory
         with torch.no_grad():
             if limit := self._settings.max_grad_norm:
-                norm = torch.stack(torch._foreach_norm(contiguous)).norm()
-                contiguous = list(torch._foreach_mul(contiguous, (limit / (norm + 1e-6)).clamp(max=1)))
-            torch._foreach_add_(self._steps, self._ones)
+                norm = torch.stack([gradient.norm() for gradient in contiguous]).norm()
+                scale = (limit / (norm + 1e-6)).clamp(max=1)
+                contiguous = [gradient * scale for gradient in contiguous]
+            for step in self._steps:
+                step.add_(self._one)
             torch._fused_adamw_(
                 *(self.trained, contiguous, self._means, self._squares, [], self._steps),
                 lr=self.rate(progress),
@@ -62,7 +64,7 @@ class Target(nn.Module):
     def __init__(self, online: nn.Module) -> None:
         super().__init__()
         self.network = copy.deepcopy(online).requires_grad_(False)
-        self._pairs: tuple[list[Tensor], list[Tensor]] = list(self.network.parameters()), list(online.parameters())
+        self._pairs = list(zip(self.network.parameters(), online.parameters(), strict=True))
 
     def forward(self, *inputs: object) -> Tensor:
         outputs: Tensor = self.network.forward(*inputs)
@@ -70,5 +72,5 @@ class Target(nn.Module):
 
     @torch.no_grad()
     def follow(self, tau: float) -> None:
-        if self._pairs[0]:
-            torch._foreach_lerp_(*self._pairs, tau)
+        for own, online in self._pairs:
+            own.lerp_(online, tau)
