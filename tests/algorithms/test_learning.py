@@ -6,6 +6,8 @@ import torch
 from torch.testing import assert_close
 
 from tests.toy_envs import BRANCHES, CONTINUOUS, HYBRID, Cues, Vault, make, play, settings_of, train
+from unity_rl.algorithms import losses
+from unity_rl.algorithms.dqn.settings import DQNSettings
 from unity_rl.errors import BadInputError
 from unity_rl.networks.encoders import BufferEncoder, random_shift
 from unity_rl.spec import SensorSpec
@@ -119,3 +121,17 @@ def test_a_late_brain_trains():
     assert agent.export().keys() == {"A"}
     assert play(env, train(env, agent)) > 0.7
     assert env.scores.keys() == {"A", "B"}
+
+
+CAMERA = [SensorSpec("camera", (3, 8, 8), pixels=True)]
+
+
+def test_dqns_target_stands_still_between_copies_though_it_reads_a_camera(monkeypatch):
+    env, targets, td_loss = Cues({"A": (BRANCHES, 1)}, delayed=True, sensors=CAMERA), [], losses.td_loss
+    agent = make(env, "dqn", target_period=1000, tau=DQNSettings().tau, double=False)
+    algorithm = train(env, agent, 64).trainers[0].algorithm
+    monkeypatch.setattr(losses, "td_loss", lambda **given: targets.append(given["target"]) or td_loss(**given))
+    batch = algorithm.sample()
+    for algorithm.updates in (1, 2, 1000, 1001):
+        algorithm.update(batch)
+    assert [torch.equal(targets[0], target) for target in targets[1:]] == [True, True, False]

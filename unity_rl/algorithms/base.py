@@ -46,6 +46,7 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
         self.updates = 0
         self.actors: list[Actor] = []
         self.build()
+        self._targets = [module for module in self.modules() if isinstance(module, Target)]
 
     @abstractmethod
     def build(self) -> None:
@@ -92,9 +93,8 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
         return [by_slot[span] for span in self.team.slots.values()]
 
     def follow_targets(self, tau: float) -> None:
-        for module in self.modules():
-            if isinstance(module, Target):
-                module.follow(tau)
+        for target in self._targets:
+            target.follow(tau)
 
 
 class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):

@@ -67,7 +67,7 @@ class Checkpoint:
             raise BadInputError(f"{path / STATE} is damaged.")
         self.state = migrations.checkpoint_state(state)
         stored = [_read_arrays(path / own["file"], own["checksum"]) for own in self.state["trainers"]]
-        self.arrays = [{migrations.array_name(name): array for name, array in own.items()} for own in stored]
+        self.arrays = [migrations.checkpoint_arrays(self.state, index, own) for index, own in enumerate(stored)]
         self.plans = [Plan.from_dict(own) for own in self.state["trainers"]]
 
     def restore_replay(self, index: int, buffer: TrajectoryBuffer) -> None:

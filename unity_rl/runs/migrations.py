@@ -1,21 +1,31 @@
 """Brings what earlier releases stored up to today's format, as it is read. The files stay as they are."""
 
-import re
+from collections.abc import Mapping
 from typing import Any
 
-from unity_rl.spec import behavior_of
+from unity_rl.spec import Array, behavior_of
 
 Json = dict[str, Any]
 _MODULES_OF_FORMAT_1 = {  # the first that matches
-    r"learner\.aids\.cloning": "weights.cloning.",
-    r"learner\.aids\.": "weights.signals.",
-    r"learner\.reward_scale\.": "weights.reward_scale.",
-    r"learner\.": "weights.algorithm.",
+    "learner.aids.cloning": "weights.cloning.",
+    "learner.aids.": "weights.signals.",
+    "learner.reward_scale.": "weights.reward_scale.",
+    "learner.": "weights.algorithm.",
 }
 
 
-def array_name(name: str) -> str:
-    return next((re.sub(old, new, name) for old, new in _MODULES_OF_FORMAT_1.items() if re.match(old, name)), name)
+def checkpoint_arrays(state: Json, index: int, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Those of one trainer. `state` has been migrated."""
+    if state["format"] > 1:
+        return dict(arrays)
+    renamed = {}
+    for name, array in arrays.items():
+        for old, new in _MODULES_OF_FORMAT_1.items():
+            name = new + name.removeprefix(old) if name.startswith(old) else name
+        renamed[name] = array
+        if state["trainers"][index]["algo"] == "dqn":  # its target shared the live encoder
+            renamed[name.replace("algorithm.policies.0.encoder.", "algorithm.target_encoder.network.")] = array
+    return renamed
 
 
 def checkpoint_state(state: Json) -> Json:

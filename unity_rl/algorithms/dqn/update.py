@@ -23,6 +23,8 @@ class DQN(OffPolicyAlgorithm[DQNSettings]):
             raise BadInputError(f"dqn takes discrete actions only, and {spec.name} has {spec.actions}. Use sac or ppo.")
         self.make_actors(self.settings.layers, [Head(spec.actions)])
         self.target = Target(self.actors[0].body)
+        self.target_encoder = Target(self.actors[0].encoder)
+        self.target_encoder.network.normaliser = self.actors[0].encoder.normaliser  # statistics are no weights
         self.optimiser = Optimiser(self.actors, self.settings.lr, self.settings)
 
     @property
@@ -40,10 +42,9 @@ class DQN(OffPolicyAlgorithm[DQNSettings]):
         settings, network, head = self.settings, self.actors[0].body, self.actors[0].head
 
         with torch.no_grad():
-            (next_features,) = self.encode(batch.then)
-            judged = self.target.forward(next_features)
+            judged = self.target.forward(self.target_encoder.forward(batch.then.roles[0], True))
             next_value = losses.greedy_value(
-                chooser=network.forward(next_features) if settings.double else judged,
+                chooser=network.forward(*self.encode(batch.then)) if settings.double else judged,
                 judge=judged,
                 allowed=batch.then.roles[0]["allowed"],
                 branches=head.spans,
@@ -56,9 +57,9 @@ class DQN(OffPolicyAlgorithm[DQNSettings]):
         self.optimiser.descend(loss, self.progress)
 
         if settings.target_period is None:
-            self.target.follow(settings.tau)
+            self.follow_targets(settings.tau)
         elif self.updates % settings.target_period == 0:
-            self.target.follow(1.0)
+            self.follow_targets(1.0)
         return {
             "Losses/Value Loss": loss.detach(),
             "Policy/Extrinsic Value Estimate": target.mean() * self.experience.reward_scale.unit,
