@@ -175,3 +175,16 @@ def test_members_beyond_max_size_form_another_team_with_a_warning(monkeypatch):
     agent = train(env, make(env, "maddpg", more={"teams.max_size": 2}), 30)
     assert seated_together(env, agent) == [[0, 1], [2]]
     assert ["teams.max_size" in warning for warning in warnings] == [True]
+
+
+@pytest.mark.parametrize("algo", ["maddpg", "mappo"])
+def test_empty_slots_sway_neither_the_n_step_nor_the_value_scale(algo):
+    class Generous(Cues):
+        def earnings(self, name):
+            return 100 + super().earnings(name)
+
+    env = Generous(PAIR, grouped=True)
+    (trainer,) = train(env, make(env, algo, more={"teams.max_size": 8}), 700).trainers
+    assert trainer.algorithm.updates and trainer.experience.reward_gap == 1
+    if algo == "mappo":
+        assert trainer.algorithm.value_scale.restore(torch.zeros(())) == pytest.approx(100, abs=2)

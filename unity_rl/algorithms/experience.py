@@ -5,7 +5,7 @@ import torch
 
 from unity_rl.algorithms.reward_signals.combined import RewardSignals
 from unity_rl.experience.batches import Batcher, Transitions
-from unity_rl.experience.buffer import TrajectoryBuffer
+from unity_rl.experience.buffer import VALUED, TrajectoryBuffer
 from unity_rl.experience.team import Team
 from unity_rl.networks.normaliser import RewardScale
 from unity_rl.settings.agent import AgentSettings
@@ -44,10 +44,14 @@ class Experience:
         stretched, called_for = 1 - (1 - scheduled) / self.reward_gap, 1 - 2 / max(self.longest_episode, 1)
         return float(min(stretched, max(start, called_for), max(start, final)))
 
+    def valued(self, rows: Array) -> Array:
+        """Which slots of these rows count. An empty one would pass for a reward of 0."""
+        return self.buffer.columns["flags"][rows, :, VALUED]
+
     def measure_reward_gap(self) -> None:
         """The steps between unusual rewards: 1 where they vary all the time, more where they are sparse or constant."""
-        rewards = self.buffer.columns["reward"][self.buffer.next[self.buffer.draw(512, self.rng)]]
-        rewards = rewards * self.extrinsic_strength
+        rows = self.buffer.draw(512, self.rng)
+        rewards = self.buffer.columns["reward"][self.buffer.next[rows]][self.valued(rows)] * self.extrinsic_strength
         self.reward_gap = round(1 / max(float(np.mean(rewards != np.median(rewards))), 1 / LONGEST_REWARD_GAP))
 
     def rewards(self, rows: Array, following: Array) -> Array:
@@ -57,7 +61,7 @@ class Experience:
             bonus = self.signals.bonus(rows.ravel(), following.ravel(), self.gamma, self.progress)
             rewards += bonus.reshape(rewards.shape)
             if self.settings.normalize_rewards:
-                self.reward_scale.update(rewards[rows != following].ravel())
+                self.reward_scale.update(rewards[self.valued(rows) & (rows != following)[..., None]])
         return rewards
 
     def sample(self, count: int, n_step: int | None = None, mix: bool = False) -> Transitions:

@@ -112,7 +112,7 @@ class PPO(Algorithm[PPOSettings]):
             following=torch.from_numpy(cut_every(settings.horizon, links)).to(self.device),
         )
         if settings.normalize_rewards:
-            self.value_scale.update(value + advantages)
+            self.value_scale.update((value + advantages)[batcher.tensor(experience.valued(rows))])
         return _Rollout(rows, links, advantages, self.value_scale.standardise(value + advantages))
 
     def _value(self, features: Sequence[Tensor], moment: Moment) -> Tensor:
