@@ -135,3 +135,12 @@ def test_dqns_target_stands_still_between_copies_though_it_reads_a_camera(monkey
     for algorithm.updates in (1, 2, 1000, 1001):
         algorithm.update(batch)
     assert [torch.equal(targets[0], target) for target in targets[1:]] == [True, True, False]
+
+
+def test_ppos_ratio_starts_at_one_though_images_are_shifted(monkeypatch):
+    env, ratios, surrogate = Cues({"A": (HYBRID, 1)}, sensors=CAMERA), [], losses.clipped_surrogate
+    monkeypatch.setattr(
+        losses, "clipped_surrogate", lambda **given: ratios.append(given["log_ratio"]) or surrogate(**given)
+    )
+    train(env, make(env, "ppo", random_shift=3, normalize=False), 300)
+    assert ratios[0].abs().max() < 1e-5 < ratios[-1].abs().max()

@@ -86,8 +86,8 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
     def critic_copies(self) -> int:
         return self.team.size if self.sharing.critics == "per_agent" else 1
 
-    def encode(self, moment: Moment) -> list[Tensor]:
-        return [actor.encoder.forward(role, True) for actor, role in zip(self.actors, moment.roles, strict=True)]
+    def encode(self, moment: Moment, augment: bool = True) -> list[Tensor]:
+        return [actor.encoder.forward(role, augment) for actor, role in zip(self.actors, moment.roles, strict=True)]
 
     def by_role(self, by_slot: Tensor) -> list[Tensor]:
         return [by_slot[span] for span in self.team.slots.values()]

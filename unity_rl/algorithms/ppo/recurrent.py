@@ -45,8 +45,10 @@ class RecurrentPPO(PPO):
         first, depth = chain_positions(cut_every(self._sequence_length, links))
         return np.lexsort((depth, self.rng.permutation(len(links))[first]))
 
-    def encode(self, moment: Moment) -> list[Tensor]:
-        parts = zip(self._recurrent, super().encode(moment), moment.roles, self.by_role(moment.acted), strict=True)
+    def encode(self, moment: Moment, augment: bool = True) -> list[Tensor]:
+        parts = zip(
+            self._recurrent, super().encode(moment, augment), moment.roles, self.by_role(moment.acted), strict=True
+        )
         return [
             self._remember(actor.memory, features, role["memory"], role["next_memory"], acted > 0)
             for actor, features, role, acted in parts

@@ -100,7 +100,9 @@ class PPO(Algorithm[PPOSettings]):
         rows, following = experience.take_rollout()
         needed = np.union1d(rows, following)
         moments = map(batcher.moment, np.array_split(needed, len(needed) // 1024 + 1))
-        values = self.value_scale.restore(torch.cat([self._value(self.encode(m), m) for m in moments], 1))
+        values = self.value_scale.restore(
+            torch.cat([self._value(self.encode(m, augment=False), m) for m in moments], 1)
+        )
         value, next_value = (values[:, np.searchsorted(needed, some)] for some in (rows, following))
         reward = batcher.tensor(experience.rewards(rows, following))
         discount = experience.gamma * batcher.tensor(experience.buffer.columns["flags"][following, :, GOES_ON])
@@ -119,7 +121,9 @@ class PPO(Algorithm[PPOSettings]):
         return self.critic.first(self.view.forward(features, moment.present)).squeeze(-1)
 
     def update(self, batch: Moment, advantages: Tensor, returns: Tensor) -> Metrics:
-        features = self.encode(batch)
+        features = self.encode(
+            batch, augment=False
+        )  # the ratio must compare both policies on the images that were seen
 
         log_ratios, entropies = [], []
         for actor, head, seen, role in zip(self.actors, self._heads, features, batch.roles, strict=True):
@@ -133,6 +137,7 @@ class PPO(Algorithm[PPOSettings]):
         entropy = losses.weighted_mean(losses.by_slot(entropies), batch.acted)
         actor_loss = -losses.weighted_mean(surrogate, batch.acted) - self.entropy_bonus * entropy
 
+        features = self.encode(batch) if self.settings.random_shift else features
         critic_loss = losses.td_loss(values=self._value(features, batch)[None], target=returns, weights=batch.valued)
 
         # One pass for both losses, since both train the encoders.
