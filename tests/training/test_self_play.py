@@ -11,6 +11,7 @@ from unity_rl.cli import main
 from unity_rl.errors import BadInputError
 from unity_rl.evaluation.results import ResultTracker
 from unity_rl.runs import checkpoints
+from unity_rl.runs.comparing import Comparison, group_by_settings
 from unity_rl.runs.folder import RunFolder
 from unity_rl.scenes import SCENES
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, vector_brain
@@ -154,6 +155,8 @@ def test_pool_and_ratings_survive_a_resume_and_runs_meet_in_eval(tmp_path, monke
     before = checkpoints.newest(folder).state["callbacks"]["self_play"]
     assert [snapshot["steps"] for snapshot in before["members"]["Duel"]["pool"]] == [200, 300, 400]
     assert folder.status()["against"]["Duel"]["first"]["win"] > 0.7
+    ranked = Comparison(group_by_settings([RunFolder(untrained.path), folder])).rows
+    assert [(row.name, row.mean > 0.7) for row in ranked] == [("run", True), ("untrained", False)]
     assert run.models[0].read_bytes() == (folder.final / "Duel.onnx").read_bytes()
 
     resumed = unity_rl.train(steps=421, run_id="run", results_dir=tmp_path, resume=True, quiet=True)

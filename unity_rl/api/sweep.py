@@ -12,6 +12,7 @@ from typing import Any
 
 from unity_rl.adapters.extra import require
 from unity_rl.adapters.opening import check_players, speaks_unity
+from unity_rl.config import brains as routing
 from unity_rl.config.arguments import ARGUMENT_KEYS
 from unity_rl.config.loading import load_config, load_job
 from unity_rl.config.sweeps import Source, SweepSettings, split_sweep
@@ -67,6 +68,13 @@ def sweep(
         variants, configs = _plan(own, source, overrides)
         folder = SweepFolder(_choose_path(config, configs[0]))
         cores = max(1 + c.env.num_envs * (speaks_unity(c.env) and not c.env.ray) for c in configs)
+        self_play = any(regime.self_play for each in configs for regime in routing.all_regimes(each))
+        if self_play and own.early_stop:
+            raise BadInputError(
+                "sweep.early_stop goes by training returns, which say nothing under self-play. Remove it."
+            )
+        if self_play:
+            log.info("Self-play is ranked by points against the untrained policy: 1 for a win, and 0.5 for a draw.")
         if own.ray:  # before --force has removed anything
             _connect(own, stack, folder)
         stack.enter_context(folder.claimed(variants, force, resume))
@@ -75,7 +83,7 @@ def sweep(
             if own.ray:
                 from unity_rl.sweeps.tuning import run_on_tune
 
-                run_on_tune(folder, cores, own.jobs, own.early_stop is not False)
+                run_on_tune(folder, cores, own.jobs, own.early_stop is not False and not self_play)
             else:
                 trials = [trial for trials in folder.trials() for trial in trials if trial.status != "done"]
                 run_here(trials, own.jobs or max(1, (os.cpu_count() or 1) // cores))

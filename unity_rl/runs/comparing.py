@@ -48,13 +48,18 @@ class Row:
 
 
 def best_score(run: RunFolder) -> tuple[float, int] | None:
-    """The evaluation of the run's best policies, as a mean over its trainers, and the steps that it has taken."""
+    """The evaluation of the run's best policies, as a mean over its trainers, and the steps that it has taken.
+
+    Under self-play a return depends on the opponent, so the score is the points against the run's untrained policy.
+    """
     for path in sorted(run.checkpoints.glob("[0-9]*/state.json"), reverse=True):
         try:
             state = migrations.checkpoint_state(read_versioned(path))
         except BadInputError:  # damaged, or just replaced by a run that is going on
             continue
         scores = [trainer["best"]["score"] for trainer in state["trainers"] if trainer["best"]]
+        if matches := [own["first"] for own in run.status().get("against", {}).values() if "first" in own]:
+            scores = [rates["win"] + rates["draw"] / 2 for rates in matches]
         return (fmean(scores), state["steps"]) if scores else None
     return None
 
