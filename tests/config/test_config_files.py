@@ -102,7 +102,7 @@ UNUSABLE = {
     "100,000 values": BOMB,
     "20 levels": "a: &a [*a]",
     "not a YAML text file": "a: " + "[" * 1000,
-    "not text": b"\x89PNG\x81\x8d",
+    "is not a YAML text": b"\x89PNG\r\n\x1a\n\0\x81\x8d",
     "should hold sections": "- ball\n",
 }
 

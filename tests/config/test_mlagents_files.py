@@ -330,6 +330,6 @@ def test_each_behaviour_stops_at_its_own_max_steps_and_config_yaml_repeats_the_r
     run = unity_rl.train(file, env="signal", settings=QUICK | {"env.num_areas": 4}, quiet=True)
     state = checkpoints.newest(RunFolder(run.path)).state
     assert (run.steps, state["behavior_steps"]) == (208, {"Listener": 160, "Speaker": 48})
-    assert [(own["counters"]["steps"], own["counters"]["progress"]) for own in state["trainers"]] == [(160, 1), (48, 1)]
+    assert [(*own["written"], own["counters"]["progress"]) for own in state["trainers"]] == [(164, 1), (48, 1)]
     again = unity_rl.train(run.path / "config.yaml", run_id="again", quiet=True)
     assert [path.read_bytes() for path in again.models] == [path.read_bytes() for path in run.models]

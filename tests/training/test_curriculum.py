@@ -26,8 +26,7 @@ def after_returns(course, *returns, behavior="A", progress=0.0):
     """The lesson after each of these episodes."""
     reached = []
     for total in returns:
-        course.count_episode(behavior)
-        course.hear(behavior, {RETURN: total}, averaged=True)
+        course.observe(behavior, {RETURN: total}, averaged=True)
         course.advance(lambda _: progress)
         reached.append(course.lessons()["size"])
     return reached
@@ -93,7 +92,7 @@ def test_progress_and_other_metrics_end_lessons():
     assert after_returns(course, 9, 9, progress=0.5) + after_returns(course, 0, 0, 0, progress=0.6) == [0, 0, 1, 1, 2]
     course = curriculum(measure="Losses/Value Loss", threshold=0.1, direction="below", signal_smoothing=False)
     for loss, lesson in ((0.2, 0), (0.05, 1)):
-        course.hear("A", {"Losses/Value Loss": loss})
+        course.observe("A", {"Losses/Value Loss": loss})
         assert after_returns(course, 9) == [lesson]
 
 
@@ -106,9 +105,9 @@ def test_a_lesson_goes_on_from_its_saved_measurements():
 
 def test_a_lesson_that_cannot_end_is_reported(caplog):
     course = curriculum(behavior="Herders", measure="Herd/Pened")
-    course.hear(None, {"Herd/Penned": 1})
-    course.doubt_behaviors(["Herder"])
-    course.doubt_measures()
+    course.observe(None, {"Herd/Penned": 1})
+    course.check_behaviors(["Herder"])
+    course.check_measures()
     assert "Did you mean 'Herder'?" in caplog.text
     assert "Did you mean 'Herd/Penned'?" in caplog.text
 
@@ -143,7 +142,7 @@ def test_lessons_reach_the_scene_and_survive_a_resume(tmp_path, monkeypatch):
     file = {"curriculum": {"gravity": steps}, "env": {"in_process": True}, "eval": {"max_steps": 24}}
     settings = {"gif.final": False, "run.target_return": -99, "eval.every": 96, "run.results_dir": tmp_path}
     run = unity_rl.train(file, algo="ppo", steps=120, settings=settings, quiet=True)
-    assert restarts[:3] == [(12, 5), (12, 6), (12, 6)]  # the start, the lesson's reset, and an evaluation
+    assert restarts[:4] == [(12, 5), (12, 5), (12, 6), (12, 6)]  # the survey, the start, the lesson, an evaluation
     assert (run.lessons, run.stopped_because) == ({"gravity": 1}, "steps done")  # a target counts in the last lesson
     restarts.clear()
     assert unity_rl.train(steps=400, results_dir=tmp_path, resume=True, quiet=True).lessons == {"gravity": 1}

@@ -41,7 +41,7 @@ Final = Annotated[bool, Option("--final", help="Take the run's last policies, no
 
 _FLAG_SECTIONS = {
     "env": ("num_envs", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale", "ray"),
-    "run": ("device", "live", "sample", "initialize_from", "ignore_unsupported"),
+    "run": ("device", "live", "initialize_from", "ignore_unsupported"),
     "gif": ("brain", "sensor"),
 }
 
@@ -135,7 +135,7 @@ def train(
     }
     mode: dict[str, Any] = {"resume": resume, "force": force, "inference": inference, "deterministic": deterministic}
     settings: dict[str, Any] = {"agent.self_play": {}} if self_play else {}
-    settings |= _settings(context, assignments)
+    settings |= _settings(context, assignments) | ({"run.sample": True} if sample else {})
     upstream.note_idle_flags(context.params)
     run = unity_rl.train(config, **named, **mode, demos=demos, settings=settings)
     _say(f"Stopped after {run.steps:,} steps and {run.seconds:.0f} s: {run.stopped_because}.", *_scores(run.scores))
