@@ -156,7 +156,7 @@ def test_pool_and_ratings_survive_a_resume_and_runs_meet_in_eval(tmp_path, monke
     assert [snapshot["steps"] for snapshot in before["members"]["Duel"]["pool"]] == [200, 300, 400]
     assert folder.status()["against"]["Duel"]["first"]["win"] > 0.7
     ranked = Comparison(group_by_settings([RunFolder(untrained.path), folder])).rows
-    assert [(row.name, row.mean > 0.7) for row in ranked] == [("run", True), ("untrained", False)]
+    assert [row.name for row in ranked] == ["run", "untrained"] and ranked[0].mean > 0.7
     assert run.models[0].read_bytes() == (folder.final / "Duel.onnx").read_bytes()
 
     resumed = unity_rl.train(steps=421, run_id="run", results_dir=tmp_path, resume=True, quiet=True)

@@ -95,6 +95,11 @@ def _row(group: Group) -> Row:
     )
 
 
+def _rank(row: Row) -> tuple[float, ...]:
+    ratings = [rating for path in row.scores for rating in RunFolder(path).status().get("ratings", {}).values()]
+    return (0, bool(row.note), -row.mean, -fmean(ratings or [0]), row.steps) if row.scores else (1,)
+
+
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).replace('"', "")
 
@@ -104,10 +109,10 @@ def _figure(value: float, form: str) -> str:
 
 
 class Comparison:
-    """`rows` has the best first. Of equal means, that which took fewer steps is better."""
+    """`rows` has the best first. Of equal means, the higher rated is better, and then that which took fewer steps."""
 
     def __init__(self, groups: Sequence[Group]) -> None:
-        self.rows = sorted(map(_row, groups), key=lambda r: (0, bool(r.note), -r.mean, r.steps) if r.scores else (1,))
+        self.rows = sorted(map(_row, groups), key=_rank)
         self._runs = {group.name: group.runs for group in groups}
 
     def _cells(self, form: str) -> list[list[str]]:
