@@ -1,40 +1,35 @@
 """What every algorithm shares: a team's actors, and when to update."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from unity_rl.algorithms.experience import Experience
+from unity_rl.algorithms.exploration import Deciding
 from unity_rl.algorithms.optimiser import Target
+from unity_rl.algorithms.recurrence import SlotMemories, replayed_features
 from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.experience.team import Role, Team
 from unity_rl.networks.actor import Actor
 from unity_rl.networks.critic import TeamView
 from unity_rl.networks.heads import Head
+from unity_rl.networks.memory import RecurrentActor
 from unity_rl.settings.agent import AgentSettings, ReplaySettings, SharingSettings
-from unity_rl.spec import Actions, Array
+from unity_rl.spec import Actions
 
 SettingsT = TypeVar("SettingsT", bound=AgentSettings)
 ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)
+MIN_SEQUENCES = 16  # in a batch, whose steps would otherwise be too alike
 Metrics = dict[str, Tensor | float]  # by TensorBoard tag; tensors are read only when they are reported
-
-
-class Deciding(NamedTuple):
-    """The agents of one role that ask for an action."""
-
-    inputs: Mapping[str, Array]
-    slots: Array  # within the role
-    slot_ids: Array  # unique among the playing agents
-    starting: Array  # true at an episode's first decision
 
 
 class Algorithm(nn.Module, ABC, Generic[SettingsT]):
     """A checkpoint holds its `state_dict`, and the attributes that `counters` names."""
 
-    actor_kind: type[Actor] = Actor
     counters: tuple[str, ...] = ("updates",)
     cloning_temperature = 1.0  # divides the actor's scores where they are taken for logits
 
@@ -45,6 +40,8 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
         self.sharing = settings if isinstance(settings, SharingSettings) else SharingSettings()
         self.updates = 0
         self.actors: list[Actor] = []
+        memory = getattr(settings, "memory", None)
+        self._memories = SlotMemories(memory.size) if memory else None
         self.build()
         self._targets = [module for module in self.modules() if isinstance(module, Target)]
 
@@ -75,7 +72,11 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
     def make_actors(self, layers: Sequence[int], heads: Sequence[Head]) -> None:
         for role, head in zip(self.team.roles, heads, strict=True):
             copies = role.size if self.sharing.actors == "per_agent" else 1
-            self.actors.append(self.actor_kind(role.spec, self.settings, layers, head, copies).to(self.device))
+            self.actors.append(
+                (RecurrentActor if self._memories else Actor)(role.spec, self.settings, layers, head, copies).to(
+                    self.device
+                )
+            )
         self.policies = nn.ModuleList(self.actors)
 
     def make_view(self, widths: Sequence[int]) -> TeamView:
@@ -86,7 +87,16 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
     def critic_copies(self) -> int:
         return self.team.size if self.sharing.critics == "per_agent" else 1
 
+    def decide(self, role: int, deciding: Deciding) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The actor's raw outputs, the mask, and the states of its memory if it has one."""
+        actor = self.actors[role]
+        if self._memories and isinstance(actor, RecurrentActor):
+            return self._memories.recall(actor, deciding)
+        return *actor.decide(deciding.inputs, deciding.slots), {}
+
     def encode(self, moment: Moment, augment: bool = True) -> list[Tensor]:
+        if moment.history:
+            return [replayed_features(self.actors[0].senses, moment.history)]
         return [actor.encoder.forward(role, augment) for actor, role in zip(self.actors, moment.roles, strict=True)]
 
     def by_role(self, by_slot: Tensor) -> list[Tensor]:
@@ -104,30 +114,46 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
     counters = (*Algorithm.counters, "answered")
 
     @abstractmethod
-    def choose(self, role: int, deciding: Deciding) -> Actions:
-        """Exploring actions, after the warm-up."""
+    def choose(self, role: int, deciding: Deciding, outputs: Tensor, allowed: Tensor) -> Actions:
+        """Exploring actions from the actor's raw outputs, after the warm-up."""
 
     @abstractmethod
     def update(self, batch: Transitions) -> Metrics: ...
 
+    @classmethod
+    def notes(cls, settings: ReplaySettingsT, role: Role) -> dict[str, tuple[int, ...]]:
+        return {"memory": (memory.size,)} if (memory := getattr(settings, "memory", None)) else {}
+
     @torch.inference_mode()
     def explore(self, role: int, deciding: Deciding) -> Actions:
+        outputs, allowed, states = self.decide(role, deciding)
         if self.experience.steps < (self.settings.warmup_steps or 0) and not self.settings.init_actors:
-            return Actions.random(self.team.roles[role].spec.actions, deciding.inputs["allowed"], self.rng)
-        return self.choose(role, deciding)
+            actions = Actions.random(self.team.roles[role].spec.actions, deciding.inputs["allowed"], self.rng)
+        else:
+            actions = self.choose(role, deciding, outputs, allowed)
+        return replace(actions, notes={"memory": states["memory"].numpy()}) if states else actions
 
     def sample(self) -> Transitions:
+        settings, experience = self.settings, self.experience
         if self.updates % 100 == 1:
-            self.experience.measure_reward_gap()
-        mix = self.settings.replay == "shared" and self.sharing.critic_input == "local"
-        return self.experience.sample(self.settings.batch_size, self.settings.n_step, mix)
+            experience.measure_reward_gap()
+            if settings.bins:
+                experience.measure_returns()
+        n_step = settings.n_step or max(experience.reward_gap, settings.min_n_step)
+        if memory := getattr(settings, "memory", None):
+            return experience.sample_sequences(
+                max(settings.batch_size // memory.sequence_length, MIN_SEQUENCES), n_step, memory
+            )
+        return experience.sample(
+            settings.batch_size, n_step, settings.replay == "shared" and self.sharing.critic_input == "local"
+        )
 
     def learn(self) -> list[Metrics]:
         settings, metrics = self.settings, []
-        learning_steps = max(self.experience.steps - (settings.warmup_steps or 0), 0)
-        due = int((learning_steps - self.answered) / (settings.update_every or 1))
+        every = (settings.update_every or 1) / settings.effort_factor
+        due = int((max(self.experience.steps - (settings.warmup_steps or 0), 0) - self.answered) / every)
         for _ in range(due * settings.updates_per_round if self.experience.buffer.transitions else 0):
             self.updates += 1
             metrics.append(self.update(self.sample()))
-        self.answered += due * (settings.update_every or 1) if metrics else 0
+        self.answered += due * every if metrics else 0
         return metrics

@@ -1,5 +1,7 @@
 """What an algorithm learns from: stored rows, as batches with their rewards and discounts."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -8,10 +10,11 @@ from unity_rl.experience.batches import Batcher, Transitions
 from unity_rl.experience.buffer import VALUED, TrajectoryBuffer
 from unity_rl.experience.team import Team
 from unity_rl.networks.normaliser import RewardScale
-from unity_rl.settings.agent import AgentSettings
+from unity_rl.settings.agent import AgentSettings, ReplayMemorySettings
 from unity_rl.spec import Array
 
 LONGEST_REWARD_GAP = 5
+LONGEST_RETURN, RETURN_SAMPLES = 200, 10_000  # in rows
 
 
 class Experience:
@@ -57,6 +60,8 @@ class Experience:
     def rewards(self, rows: Array, following: Array) -> Array:
         """What each slot learns from between these rows and those that follow: the scene's reward and the signals'."""
         rewards: Array = self.extrinsic_strength * self.buffer.columns["reward"][following]
+        if (limit := self.reward_scale.limit) < math.inf:
+            rewards = rewards.clip(-limit, limit)
         if self.signals.active:
             bonus = self.signals.bonus(rows.ravel(), following.ravel(), self.gamma, self.progress)
             rewards += bonus.reshape(rewards.shape)
@@ -64,11 +69,28 @@ class Experience:
                 self.reward_scale.update(rewards[self.valued(rows) & (rows != following)[..., None]])
         return rewards
 
-    def sample(self, count: int, n_step: int | None = None, mix: bool = False) -> Transitions:
+    def sample(self, count: int, n_step: int, mix: bool = False) -> Transitions:
         """From replay, with rewards in units of `reward_scale`. With `mix`, a slot learns from any slot of its role."""
-        batch = self.batcher.sample(count, n_step or self.reward_gap, self.gamma, self.rng, mix)
+        batch = self.batcher.sample(count, n_step, self.gamma, self.rng, mix)
         batch.reward.div_(self.reward_scale.unit)
         return batch
+
+    def sample_sequences(self, count: int, n_step: int, memory: ReplayMemorySettings) -> Transitions:
+        batch = self.batcher.sample_sequences(
+            count, memory.sequence_length, memory.burn_in, n_step, self.gamma, self.rng
+        )
+        batch.reward.div_(self.reward_scale.unit)
+        return batch
+
+    def measure_returns(self) -> None:
+        """Have the reward scale cover the values that a distribution must hold, judged by some stored trajectories."""
+        gamma, horizon = self.gamma, min(round(1 / max(1 - self.gamma, 1e-3)), LONGEST_RETURN)
+        rows = self.buffer.draw(RETURN_SAMPLES // horizon, self.rng)
+        _, returns, discounts = self.buffer.follow(rows, horizon, gamma, self.rewards)
+        returns, discounts = np.abs(returns[self.valued(rows)]), discounts[self.valued(rows)]
+        continued = returns / np.maximum(1 - discounts, 1e-3)  # as if a trajectory that goes on paid the same for ever
+        largest_reward = 3 * self.reward_scale.reward_unit  # a rare one may be in none of these
+        self.reward_scale.cover(max(float(returns.max()), float(np.quantile(continued, 0.9)), largest_reward))
 
     def take_rollout(self) -> tuple[Array, Array]:
         """All rows that are new, and the rows that follow them."""

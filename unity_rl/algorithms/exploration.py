@@ -1,8 +1,20 @@
-"""Exploration noise with a state for each slot."""
+"""Exploration: who is deciding, and noise with a state for each slot."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from unity_rl.spec import Array
+
+
+class Deciding(NamedTuple):
+    """The agents of one role that ask for an action."""
+
+    inputs: Mapping[str, Array]
+    slots: Array  # within the role
+    slot_ids: Array  # unique among the playing agents
+    starting: Array  # true at an episode's first decision
 
 
 def linear_schedule(start: float, end: float, share: float, progress: float) -> float:

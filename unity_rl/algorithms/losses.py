@@ -72,9 +72,13 @@ def divergence(*, target: Tensor, model: Tensor) -> Tensor:
     return (target.exp() * (target - model)).sum(-1)
 
 
-def factored_q(*, outputs: Tensor, choices: Tensor) -> Tensor:
-    """A base value plus one term for each branch's choice. Given probabilities, this is the exact expectation."""
-    return outputs[..., 0] + (outputs[..., 1:] * choices).sum(-1) if choices.shape[-1] else outputs.squeeze(-1)
+def projected(*, atoms: Tensor, probabilities: Tensor, bound: float) -> Tensor:
+    """A distribution moved onto evenly spaced bins from -bound to bound. Each atom is split between its neighbours."""
+    last = atoms.shape[-1] - 1
+    position = ((atoms + bound) * (last / (2 * bound))).clamp_(0, last)
+    below = position.long().clamp_(max=last - 1)
+    upper = probabilities * (position - below)
+    return torch.zeros_like(upper).scatter_add_(-1, below, probabilities - upper).scatter_add_(-1, below + 1, upper)
 
 
 def temperature_loss(*, log_temperature: Tensor, entropy: Tensor, target: Tensor) -> Tensor:

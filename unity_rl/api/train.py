@@ -73,6 +73,7 @@ def train(
     env: PathLike | None = None,
     algo: str | None = None,
     steps: int | None = None,
+    effort: int | None = None,
     seed: int | None = None,
     run_id: str | None = None,
     results_dir: PathLike | None = None,
@@ -94,7 +95,7 @@ def train(
     """
     named = {"env": env, "algo": algo, "steps": steps, "seed": seed, "run_id": run_id, "results_dir": results_dir}
     with speaking(quiet), recorded() as said:
-        job = read_job(config, settings, **named, num_envs=num_envs, demos=demos)
+        job = read_job(config, settings, **named, num_envs=num_envs, demos=demos, effort=effort)
         job.speak()
         flags = Mode(resume, force, inference, deterministic)
         given, mode = settle_mode(job, flags, bool((settings or {}).get("run.initialize_from")))

@@ -42,6 +42,7 @@ Final = Annotated[bool, Option("--final", help="Take the run's last policies, no
 _FLAG_SECTIONS = {
     "env": ("num_envs", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale", "ray"),
     "run": ("device", "live", "initialize_from", "ignore_unsupported"),
+    "agent": ("effort",),
     "gif": ("brain", "sensor"),
 }
 
@@ -91,6 +92,9 @@ def train(
     env: Env = None,
     algo: Annotated[str | None, Option(help="`unity-rl settings` lists them. Default: from the scene.")] = None,
     steps: Annotated[str | None, Option(metavar="N", help="Agent decisions to train for.")] = None,
+    effort: Annotated[
+        int | None, Option(help="1 to 5; default 2. Higher takes longer, and learns from fewer steps.")
+    ] = None,
     seed: Seed = None,
     run_id: Annotated[str | None, Option(help="The run folder's name.")] = None,
     results_dir: Annotated[str | None, Option(help="Where run folders go. Default: models.")] = None,

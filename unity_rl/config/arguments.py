@@ -15,6 +15,7 @@ DEFAULT_UPDATES = 4000  # of a run on demonstrations
 ARGUMENT_KEYS = {
     "env": "env.path",
     "algo": "agent.algo",
+    "effort": "agent.effort",
     "demos": "agent.demos",
     "run_id": "run.id",
     "num_envs": "env.num_envs",

@@ -87,6 +87,11 @@ def starting_run(config: Config) -> str | None:
     return str(beside) if beside.expanduser().exists() else name
 
 
+def source_run(config: Config, behavior: str) -> str | None:
+    given = _given(config, behavior)
+    return given.get("init_actors") or given.get("init_critics") or starting_run(config)
+
+
 def asked_algorithm(config: Config, behavior: str) -> str | None:
     return _given(config, behavior).get("algo")
 
@@ -99,15 +104,21 @@ def frozen_model(config: Config, behavior: str) -> str | None:
     return config.brains.get(behavior, {}).get("frozen")
 
 
-def choose_algorithm(config: Config, behavior: str, actions: ActionSpec, grouped: bool) -> tuple[str, str]:
-    """The algorithm's name, and the reason for it."""
+def choose_algorithm(
+    config: Config, behavior: str, actions: ActionSpec, grouped: bool, source: AgentSettings | None = None
+) -> tuple[str, str]:
+    """The algorithm's name, and the reason for it. `source` is the settings of the run that it starts from."""
     if asked := asked_algorithm(config, behavior):
         return asked, "as asked"
     if grouped:
         return "maddpg", "because the scene sends groups"
-    if actions.branches:
-        return "sac", "because it has discrete actions"
-    return "ddpg", "because its actions are all continuous"
+    if not actions.branches:  # programs written when DDPG was the default for these go on working
+        only_ddpgs = ALGORITHMS["ddpg"].model_fields.keys() - ALGORITHMS["sac"].model_fields.keys()
+        if keys := sorted(only_ddpgs & _given(config, behavior).keys()):
+            return "ddpg", f"because {keys[0]} is a setting of DDPG, and not of the default, SAC"
+        if isinstance(source, ALGORITHMS["ddpg"]):
+            return "ddpg", "because it starts from a run of DDPG"
+    return "sac", "the default for agents without groups"
 
 
 def settings_for(config: Config, behavior: str, algo: str) -> AgentSettings:

@@ -1,6 +1,6 @@
 """Stored rows as tensors. Every tensor leads with (slots, batch)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,6 +19,18 @@ class Moment:
     present: Tensor
     acted: Tensor
     valued: Tensor
+    history: "History | None" = None  # in replay with memory
+
+
+@dataclass(frozen=True)
+class History:
+    """The sequences that lead up to a batch's rows, side by side: tensors are (time, sequences, ...)."""
+
+    state: Tensor  # the memory that was stored at the start of each
+    burn_in: dict[str, Tensor]  # inputs that only bring that state up to date
+    burning: Tensor  # true where those are real
+    inputs: dict[str, Tensor]
+    positions: tuple[Tensor, Tensor]  # of the batch's rows among these
 
 
 @dataclass(frozen=True)
@@ -61,4 +73,33 @@ class Batcher:
             spans = self._team.slots.values()
             slots = np.hstack([rng.integers(s.start, s.stop, (count, s.stop - s.start)) for s in spans])
             reward, discount = (np.take_along_axis(values, slots, 1) for values in (reward, discount))
-        return Transitions(self.moment(rows, slots), self.moment(reached, slots), *map(self.tensor, (reward, discount)))
+        now, then = self.moment(rows, slots), self.moment(reached, slots)
+        return Transitions(now, then, self.tensor(reward), self.tensor(discount))
+
+    def sample_sequences(
+        self, count: int, length: int, burn_in: int, n_step: int, gamma: float, rng: np.random.Generator
+    ) -> Transitions:
+        """The transitions of that many sequences, for a team of one (Kapturowski et al. 2019)."""
+        buffer, sequences = self._buffer, np.arange(count)
+        # Each holds a random row at a random place, so that an episode's first steps are learnt from too.
+        starts = buffer.path(buffer.draw(count, rng), length - 1, backwards=True)[
+            rng.integers(length, size=count), sequences
+        ]
+        earlier, path = buffer.path(starts, burn_in, backwards=True)[::-1], buffer.path(starts, length + n_step - 1)
+        moves = path[1:] != path[:-1]
+        path = path[: moves.sum(0).max() + 1]
+        time, sequence = np.nonzero(moves[:length])
+        reached, reward, discount = buffer.follow(path[time, sequence], n_step, gamma, self._pay)
+
+        def inputs(rows: Array) -> dict[str, Tensor]:
+            return {name: x[0].unflatten(0, rows.shape) for name, x in self.moment(rows.ravel()).roles[0].items()}
+
+        before = inputs(earlier)
+        shared = before["memory"][0], before, upload(earlier[:-1] != earlier[1:], self._device), inputs(path)
+        now, then = (
+            replace(
+                self.moment(rows), history=History(*shared, (upload(at, self._device), upload(sequence, self._device)))
+            )
+            for rows, at in ((path[time, sequence], time), (reached, np.minimum(time + n_step, moves.sum(0)[sequence])))
+        )
+        return Transitions(now, then, self.tensor(reward), self.tensor(discount))

@@ -140,13 +140,23 @@ class TrajectoryBuffer:
             rows = np.concatenate([rows, drawn[self.next[drawn] >= 0]])
         return rows[:count]
 
+    def path(self, rows: Array, steps: int, backwards: bool = False) -> Array:
+        """These rows and those that follow, or come before, as (steps + 1, rows). At an end, a row repeats."""
+        path = np.empty((steps + 1, len(rows)), np.int64)
+        path[0] = rows
+        for step in range(steps):
+            further = self._previous(path[step]) if backwards else self.next[path[step]]
+            path[step + 1] = np.where(further < 0, path[step], further)
+        return path
+
+    def _previous(self, rows: Array) -> Array:
+        ring, position = np.divmod(rows, self.buffer_size)
+        before = ring * self.buffer_size + (position - self._back[rows] // len(self.written)) % self.buffer_size
+        return np.where(self.next[before] == rows, before, -1)
+
     def follow(self, rows: Array, n_step: int, gamma: float, pay: Pay | None = None) -> tuple[Array, Array, Array]:
         """Up to `n_step` rows on: the row reached, and for each slot the discounted reward and the discount."""
-        path = np.empty((n_step + 1, len(rows)), np.int64)
-        path[0] = rows
-        for step in range(n_step):
-            following = self.next[path[step]]
-            path[step + 1] = np.where(following < 0, path[step], following)
+        path = self.path(rows, n_step)
         moved = path[1:] != path[:-1]
         weights = moved * (gamma ** np.arange(n_step))[:, None]
         rewards = pay(path[:-1], path[1:]) if pay else self.columns["reward"][path[1:]]

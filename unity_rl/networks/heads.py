@@ -19,11 +19,12 @@ class Head(nn.Module):
     stochastic = False
     outputs_per_action = 1
 
-    def __init__(self, actions: ActionSpec) -> None:
+    def __init__(self, actions: ActionSpec, skipped: int = 0) -> None:
+        """`skipped` outputs before the choices serve another purpose."""
         super().__init__()
         self.actions = actions
         self.spans = actions.branch_slices
-        self.first_choice = self.outputs_per_action * actions.continuous
+        self.first_choice = self.outputs_per_action * actions.continuous + skipped
         self.size = self.first_choice + actions.choices
         starts = [span.start for span in self.spans]
         branch_of = [branch for branch, size in enumerate(actions.branches) for _ in range(size)]
@@ -47,12 +48,12 @@ class Head(nn.Module):
     def best(self, scores: Tensor) -> Tensor:
         return torch.stack([scores[..., span].argmax(-1) for span in self.spans], -1) if self.spans else scores.long()
 
-    def draw_choices(self, outputs: Tensor, allowed: Tensor) -> Tensor:
-        """A sample of each branch's softmax."""
+    def draw_choices(self, outputs: Tensor, allowed: Tensor, noise: Tensor | None = None) -> Tensor:
+        """A sample of each branch's softmax. `noise` is standard normal, with one value for each choice."""
         if not self.spans:
             return allowed.long()
         logits = self.logits(outputs, allowed)
-        return self.best(logits + gumbel_like(logits))
+        return self.best(logits + (gumbel_like(logits) if noise is None else -(-torch.special.log_ndtr(noise)).log()))
 
     def one_hot(self, discrete: Tensor) -> Tensor:
         blank = torch.zeros(*discrete.shape[:-1], self.actions.choices, device=discrete.device)
@@ -95,11 +96,11 @@ class SquashedGaussianHead(Head):
     outputs_per_action = 2
     log_deviation_middle, log_deviation_reach = -2.0, 3.0
 
-    def sample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def sample(self, outputs: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Reparameterised continuous actions, and their log density."""
         unbounded = outputs[..., self.actions.continuous : self.first_choice]
         log_deviation = self.log_deviation_middle + self.log_deviation_reach * torch.tanh(unbounded + 0.5)
-        noise = torch.randn_like(log_deviation)
+        noise = torch.randn_like(log_deviation) if noise is None else noise
         raw = self.mean(outputs) + noise * log_deviation.exp()
         log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))  # of tanh, in a form that is stable
         return torch.tanh(raw), (normal_log_density(noise, log_deviation) - log_slope).sum(-1)

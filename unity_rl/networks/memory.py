@@ -43,8 +43,12 @@ class Memory(nn.Module):
         time = torch.arange(len(begins), device=begins.device) - begins.nonzero()[sequence, 0]
         padded = features.new_zeros(int(time.max()) + 1, len(states), self.width)
         padded[time, sequence] = self.embed(features).relu()
-        outputs: Tensor = self.lstm(padded, [half.contiguous() for half in states[None].chunk(2, 2)])[0]
-        return outputs[time, sequence]
+        return self.run(padded, states)[time, sequence]
+
+    def run(self, embedded: Tensor, states: Tensor) -> Tensor:
+        """The outputs along sequences that stand side by side."""
+        outputs: Tensor = self.lstm(embedded, [half.contiguous() for half in states[None].chunk(2, 2)])[0]
+        return outputs
 
     def to_onnx(self, graph: Graph, features: str, state: str) -> tuple[str, str]:
         """The joined features and the next state. Plain gates, since importers treat the LSTM operator specially."""

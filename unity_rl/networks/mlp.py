@@ -20,7 +20,7 @@ class MLP(nn.Module):
     def __init__(self, sizes: Sequence[int], settings: AgentSettings, copies: int = 1, output_scale: float = 1.0):
         super().__init__()
         self.copies = copies
-        self._layer_norm, self._activation = settings.layer_norm, settings.activation
+        self._layer_norm, self._activation, self._residual = settings.layer_norm, settings.activation, settings.residual
         self._layers = []  # a plain list: reading parameters through the module costs more than a small product
         stack = (copies,) if copies > 1 else ()
         for index, (inputs, outputs) in enumerate(pairwise(sizes)):
@@ -36,9 +36,10 @@ class MLP(nn.Module):
         leading, activate = x.shape[:-1], ACTIVATIONS[self._activation]
         product = torch.baddbmm if self.copies > 1 else torch.addmm
         x = x.reshape(self.copies, -1, x.shape[-1]) if self.copies > 1 else x.flatten(0, -2)
-        for weight, bias in self._layers[:-1]:
-            x = product(bias, x, weight)
-            x = activate(torch.layer_norm(x, x.shape[-1:]) if self._layer_norm else x)
+        for index, (weight, bias) in enumerate(self._layers[:-1]):
+            y = product(bias, x, weight)
+            y = activate(torch.layer_norm(y, y.shape[-1:]) if self._layer_norm else y)
+            x = x + y if self._skips(index) else y
         weight, bias = self._layers[-1]
         if self.copies > 1:  # a batched product is slow with few columns (on AMD), or with few strided rows (on Intel)
             rows = weight.mT.clone(memory_format=torch.contiguous_format)
@@ -48,7 +49,13 @@ class MLP(nn.Module):
     def to_onnx(self, graph: Graph, x: str, copy: int = 0) -> str:
         for index, (stacked_weight, stacked_bias) in enumerate(self._layers):
             weight, bias = (p[copy] if self.copies > 1 else p for p in (stacked_weight, stacked_bias))
-            x = graph.linear(x, weight.T, bias[0])
+            y = graph.linear(x, weight.T, bias[0])
             if index < len(self._layers) - 1:
-                x = graph.activate(graph.layer_norm(x) if self._layer_norm else x, self._activation)
+                y = graph.activate(graph.layer_norm(y) if self._layer_norm else y, self._activation)
+            x = graph.add("Add", x, y) if self._skips(index) else y
         return x
+
+    def _skips(self, index: int) -> bool:
+        """A residual connection goes round each layer between two hidden ones of equal width."""
+        inputs, outputs = self._layers[index][0].shape[-2:]
+        return self._residual and 0 < index < len(self._layers) - 1 and inputs == outputs

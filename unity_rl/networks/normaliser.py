@@ -1,5 +1,7 @@
 """Running statistics, for observations, rewards and values."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,10 +11,16 @@ from unity_rl.spec import Array
 
 CLIP = 5.0
 _VARIANCE_FLOOR = 1e-6
+EARLY_ROWS, REACH = 256, 10.0
+FREAK_RATIO, RETURN_UNITS = 30.0, 4.0
 
 
 class Normaliser(nn.Module):
-    """The identity until it is shown values."""
+    """The identity until it is shown values.
+
+    One freak value would flatten a sensor for good, so a value counts as at most `REACH` deviations from the mean.
+    Large values that keep coming widen that. The first rows have no mean to go by, and are judged by their quantiles.
+    """
 
     mean: Tensor
     inverse_deviation: Tensor
@@ -22,10 +30,18 @@ class Normaliser(nn.Module):
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("inverse_deviation", torch.ones(size))
         self._moments = np.zeros((3, size))  # count, mean and summed squared deviations, in double precision
+        self._early = np.zeros((0, size))
 
     def update(self, values: Array) -> None:
         count, mean, squares = self._moments
-        before = values - mean
+        if count[0] == len(self._early) < EARLY_ROWS:
+            values = self._early = np.concatenate([self._early, values])
+            low, high = np.quantile(values, [0.02, 0.98], axis=0, method="nearest")
+            self._moments[:], mean[:], reach = 0, (low + high) / 2, REACH / 4 * (high - low)
+        else:
+            reach = REACH * np.sqrt(squares.clip(0) / count)
+        reach = np.maximum(reach, 1)  # a sensor that was constant so far must be able to start moving
+        before = np.minimum(np.maximum(values - mean, -reach), reach)
         shift = before.sum(0)
         count += len(values)
         step = shift / count
@@ -51,26 +67,42 @@ class Normaliser(nn.Module):
 
 
 class RewardScale(nn.Module):
-    """A unit that brings rewards to a size at which the default learning rates and penalties suit them."""
+    """A unit that brings rewards to a size at which the default learning rates and penalties suit them.
+
+    A reward that dwarfs all others is taken for a glitch, and cut down, until there have been three like it.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._sums = [0.0, 0.0, 0.0]  # the count, the squares and the largest; a module's attributes are slow to set
+        # The count, the summed squares of all but the largest three, those three, and the largest return.
+        self._sums = [0.0] * 6  # a module's attributes are slow to set
 
     def update(self, rewards: Array) -> None:
-        count, squares, largest = self._sums
-        squared = np.square(rewards, dtype=np.float64)
-        self._sums[:] = (
-            count + len(rewards),
-            squares + float(squared.sum()),
-            max(largest, squared.max(initial=0) ** 0.5),
-        )
+        sizes, sums = np.abs(rewards, dtype=np.float64), self._sums
+        if sizes.max(initial=0) > sums[2]:
+            sizes = np.sort(np.concatenate([sizes, sums[2:5]]))
+            sizes, sums[2:5] = sizes[:-3], sizes[-3:].tolist()
+        sums[:2] = sums[0] + len(rewards), sums[1] + float(sizes @ sizes)
+
+    def cover(self, largest_return: float) -> None:
+        """From now on the unit is such that this return is `RETURN_UNITS` of them."""
+        self._sums[5] = max(self._sums[5], largest_return)
+
+    @property
+    def limit(self) -> float:
+        third, _, largest = self._sums[2:5]
+        return FREAK_RATIO / 3 * third if largest > FREAK_RATIO * third > 0 else math.inf
 
     @property
     def unit(self) -> float:
+        return self._sums[5] / RETURN_UNITS or self.reward_unit or 1.0
+
+    @property
+    def reward_unit(self) -> float:
         """Dense rewards are measured by their typical size, and sparse ones by their largest."""
-        count, squares, largest = self._sums
-        return float(max(3 * (squares / max(count, 1)) ** 0.5, largest / 3)) or 1.0
+        count, squares, *largest, _ = self._sums
+        largest = [min(size, self.limit) for size in largest]
+        return float(max(3 * ((squares + math.hypot(*largest) ** 2) / max(count, 1)) ** 0.5, largest[-1] / 3))
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self._sums, dtype=torch.float64)

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from unity_rl.algorithms import ALGORITHMS
 from unity_rl.spec import Array, behavior_of
 
 Json = dict[str, Any]
@@ -11,6 +14,15 @@ _MODULES_OF_FORMAT_1 = {  # the first that matches
     "learner.aids.": "weights.signals.",
     "learner.reward_scale.": "weights.reward_scale.",
     "learner.": "weights.algorithm.",
+}
+
+_SETTINGS_OF_FORMAT_1 = {  # what its algorithms did before these could be set
+    "residual": False,
+    "bins": 0,
+    "min_n_step": 1,
+    "policy_delay": 1,
+    "noise_correlation": 0.0,
+    "temperature_schedule": None,
 }
 
 
@@ -22,6 +34,9 @@ def checkpoint_arrays(state: Json, index: int, arrays: Mapping[str, Array]) -> d
     for name, array in arrays.items():
         for old, new in _MODULES_OF_FORMAT_1.items():
             name = new + name.removeprefix(old) if name.startswith(old) else name
+        if name == "weights.reward_scale._extra_state":  # it knew only the largest reward, and no return
+            count, squares, largest = array
+            array = np.array([count, max(squares - 3 * largest**2, 0), largest, largest, largest, 0])
         renamed[name] = array
         if state["trainers"][index]["algo"] == "dqn":  # its target shared the live encoder
             renamed[name.replace("algorithm.policies.0.encoder.", "algorithm.target_encoder.network.")] = array
@@ -33,6 +48,10 @@ def checkpoint_state(state: Json) -> Json:
         return state
     trainers, steps = [], dict[str, int]()
     for index, own in enumerate(state["squads"]):
+        taken = ALGORITHMS[own["algo"]].model_fields
+        own = own | {
+            "settings": {key: value for key, value in _SETTINGS_OF_FORMAT_1.items() if key in taken} | own["settings"]
+        }
         trainers.append({"automatic": [], **own, "instances": own["lanes"], "file": f"squad-{index}.safetensors"})
         brains = [brain["name"] for role in own["team"]["roles"] for brain in role["brains"]]
         steps |= dict.fromkeys(map(behavior_of, brains), own["counters"]["steps"] // len(brains))

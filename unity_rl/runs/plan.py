@@ -22,7 +22,9 @@ class Plan:
     def for_instances(self, instances: int, steps: int) -> "Plan":
         """As it would have been made with that many from the start."""
         given = self.settings.model_copy(update=dict.fromkeys(self.automatic))
-        return replace(self, instances=instances, settings=given.scaled(steps, instances * self.team.size))
+        return replace(
+            self, instances=instances, settings=given.scaled(steps, instances * self.team.size, self.team.difficulty)
+        )
 
     def __str__(self) -> str:
         behaviors = " + ".join(self.team.role_of)

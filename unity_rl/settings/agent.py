@@ -3,6 +3,8 @@
 import pkgutil
 from typing import Any, ClassVar, Literal, Self
 
+from pydantic import model_validator
+
 from unity_rl.settings.reward_signals import Layers, RewardSettings
 from unity_rl.settings.section import Section, Whole, setting
 
@@ -37,6 +39,7 @@ class AgentSettings(Section):
         True, "Learn values in units that follow the running size of rewards or returns.", fixed=True
     )
     layer_norm: bool = setting(True, "Layer normalisation in hidden layers.", fixed=True)
+    residual: bool = setting(False, "Add each hidden layer's input to its output, where the widths agree.", fixed=True)
     activation: Literal["relu", "tanh", "swish"] = setting("relu", "The hidden layers' activation.", fixed=True)
     weight_decay: float = setting(0.0, "Decoupled weight decay.", ge=0)
     max_grad_norm: float | None = setting(None, "Clip each network's gradient to this norm.", gt=0)
@@ -47,16 +50,20 @@ class AgentSettings(Section):
     def algorithm(self) -> Any:
         return pkgutil.resolve_name(self.implementation)
 
-    def scaled(self, steps: int, agents: int) -> Self:
+    def shapes_for(self, difficulty: int) -> dict[str, Any]:
+        """The networks' settings for a scene of that `Team.difficulty`, where they are not given."""
+        return {}
+
+    def scaled(self, steps: int, agents: int, difficulty: int = 1) -> Self:
         """These settings with each automatic value fixed, for a run of that length with that many agents."""
-        automatic = self._automatic(steps, agents)
+        automatic = self._automatic(steps, agents, difficulty)
         return self.model_copy(update={key: value for key, value in automatic.items() if getattr(self, key) is None})
 
     def automatic_keys(self) -> set[str]:
         """The keys for which null means "work it out"."""
-        return {*self._automatic(1, 1), "replay_size"}
+        return {*self._automatic(1, 1, 1), "replay_size"}
 
-    def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
+    def _automatic(self, steps: int, agents: int, difficulty: int) -> dict[str, Any]:
         fixed = self.model_fields_set & {"gamma"} or self.init_actors or getattr(self, "init_critics", None)
         return {"gamma_start": self.gamma if fixed else min(self.gamma, 0.9)}
 
@@ -69,7 +76,20 @@ class ActorCriticSettings(RewardSettings, AgentSettings):
     init_critics: str | None = setting(None, "A run whose critics this one starts from.")
 
 
-class ReplaySettings(RewardSettings, AgentSettings):
+class EffortSettings(Section):
+    effort: Whole = setting(
+        2,
+        "From 1 to 5. Each step up spends about twice the time on each decision, and needs fewer of them.",
+        ge=1,
+        le=5,
+    )
+
+    @property
+    def effort_factor(self) -> float:
+        return 2.0 ** (self.effort - 2)
+
+
+class ReplaySettings(EffortSettings, RewardSettings, AgentSettings):
     batch_size: Whole = setting(128, "Transitions in each update.", ge=1, le=2**20)
     replay_size: Whole | None = setting(
         None,
@@ -89,14 +109,28 @@ class ReplaySettings(RewardSettings, AgentSettings):
     updates_per_round: Whole = setting(1, "Updates in each round.", ge=1)
     n_step: Whole | None = setting(
         None,
-        "Rewards summed before bootstrapping. Default: 1 where rewards vary at every step, up to 5 where sparse.",
+        "Rewards summed before bootstrapping. Default: min_n_step, or up to 5 where rewards are sparse.",
         ge=1,
+        le=1000,
+    )
+    min_n_step: Whole = setting(1, "The least that the default n_step sums.", ge=1, le=1000)
+    bins: Whole | None = setting(
+        0,
+        "A critic learns a distribution of returns over this many bins; with 0, only their mean.",
+        fixed=True,
+        ge=0,
         le=1000,
     )
     tau: float = setting(0.02, "How far target networks move at each of their updates.", gt=0, le=1)
 
-    def _automatic(self, steps: int, agents: int) -> dict[str, Any]:
-        return super()._automatic(steps, agents) | {
+    @model_validator(mode="after")
+    def _bins_can_hold_the_returns(self) -> Self:
+        if self.bins == 1 or (self.bins and not self.normalize_rewards):
+            raise ValueError("a distribution needs two bins or more, and normalize_rewards to keep returns within them")
+        return self
+
+    def _automatic(self, steps: int, agents: int, difficulty: int) -> dict[str, Any]:
+        return super()._automatic(steps, agents, difficulty) | {
             "warmup_steps": min(steps // 20, 1000),
             "update_every": float(max(1, min(agents, steps // 2500, 32))),
         }
@@ -116,7 +150,7 @@ class SharingSettings(Section):
     )
 
 
-class RolloutSettings(RewardSettings, AgentSettings):
+class RolloutSettings(EffortSettings, RewardSettings, AgentSettings):
     rollout_size: Whole | None = setting(
         None, "Decisions between rounds of learning. Default: a 200th of the run, from 512 to 4,096.", fixed=True, ge=2
     )
@@ -132,3 +166,16 @@ class MemorySettings(Section):
         multiple_of=2,
     )
     sequence_length: Whole = setting(32, "The most decisions through which a gradient flows back.", ge=1, le=4096)
+
+
+class ReplayMemorySettings(MemorySettings):
+    burn_in: Whole = setting(8, "Decisions before each sequence that only renew the stored state.", ge=0, le=4096)
+
+
+class LoneReplaySettings(ReplaySettings):
+    """For algorithms whose agents are independent."""
+
+    memory: ReplayMemorySettings | None = setting(None, "An LSTM, with a state for each agent. {} turns it on.")
+    noise_correlation: float = setting(
+        0.0, "How much of its exploration noise an agent keeps from one decision to the next.", ge=0, lt=1
+    )

@@ -11,12 +11,15 @@ from unity_rl.config import brains as routing
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.evaluation.survey import Members
 from unity_rl.experience.team import Role, Team
+from unity_rl.runs import checkpoints
+from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.plan import Plan
 from unity_rl.settings.agent import AgentSettings
 from unity_rl.settings.config import Config
 from unity_rl.spec import ActionSpec, BrainSpec, behavior_of, local_id, player_of, side_of
 
 log = logging.getLogger(__name__)
+SHAPE_KEYS = ("layers", "actor_layers", "critic_layers", "residual", "bins")
 HEADCOUNT_KEYS = ("update_every", "replay_size", "rollout_size", "batch_size")
 
 
@@ -25,7 +28,26 @@ def _is_grouped(spec: BrainSpec, history: Sequence[Members]) -> bool:
 
 
 def _algorithm(config: Config, spec: BrainSpec, history: Sequence[Members]) -> tuple[str, str]:
-    return routing.choose_algorithm(config, spec.behavior, spec.actions, _is_grouped(spec, history))
+    source = _source_settings(config, spec.behavior)
+    return routing.choose_algorithm(config, spec.behavior, spec.actions, _is_grouped(spec, history), source)
+
+
+def _source_settings(config: Config, behavior: str) -> AgentSettings | None:
+    """Those of the run whose networks this behaviour starts from."""
+    if not (run := routing.source_run(config, behavior)):
+        return None
+    plans = checkpoints.newest(RunFolder.find(run)).plans
+    return next((plan for plan in plans if behavior in plan.team.role_of), plans[0]).settings
+
+
+def _with_networks(settings: AgentSettings, config: Config, team: Team) -> AgentSettings:
+    """The shapes that were not given: those of the run to start from, or else what suits the sensors and actions."""
+    shapes = settings.shapes_for(team.difficulty)
+    if source := _source_settings(config, team.roles[0].spec.behavior):
+        shapes = {key: getattr(source, key) for key in SHAPE_KEYS if hasattr(source, key) and hasattr(settings, key)}
+        if not settings.normalize_rewards:
+            shapes.pop("bins", None)
+    return settings.model_copy(update={k: v for k, v in shapes.items() if k not in settings.model_fields_set})
 
 
 def wants_teams(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members]) -> bool:
@@ -67,7 +89,7 @@ def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members])
         if policies[names[0]][0].behavior in in_teams:
             roles = tuple(Role(name, policies[name], config.teams.max_size or slots[name]) for name in names)
             team = replace(rule, roles=roles)
-        given = _common_settings(config, list(team.role_of), algo)
+        given = _with_networks(_common_settings(config, list(team.role_of), algo), config, team)
         automatic = tuple(key for key in HEADCOUNT_KEYS if getattr(given, key, 0) is None)
         sides = {side_of(b) for now in history for b, _ in now if behavior_of(b) in rivals & team.role_of.keys()}
         unsized = Plan(team, algo, reason, given, 0, automatic, len(sides))

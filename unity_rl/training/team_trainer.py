@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unity_rl.algorithms.base import Algorithm, Deciding, Metrics
+from unity_rl.algorithms.base import Algorithm, Metrics
 from unity_rl.algorithms.cloning import Cloning
 from unity_rl.algorithms.experience import Experience
+from unity_rl.algorithms.exploration import Deciding
 from unity_rl.algorithms.reward_signals.combined import RewardSignals
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.evaluation.scores import Score
@@ -139,7 +140,8 @@ class TeamTrainer(nn.Module):
                 others += self.signals.update(*self.experience.draw(self.algorithm.batch_rows))
             for cloning in self.clonings if updates else ():
                 others += cloning.learn(len(updates))
-        return {tag: value for metrics in (*updates, *others) for tag, value in metrics.items()}
+        discount = [{"Policy/Discount": self.experience.gamma}] if updates else []
+        return {tag: value for metrics in (*updates, *others, *discount) for tag, value in metrics.items()}
 
     def require_finite(self) -> None:
         if not all(bool(torch.isfinite(parameter).all()) for parameter in self.parameters()):

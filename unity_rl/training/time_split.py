@@ -13,7 +13,7 @@ REMEDIES = {
     "simulation": "more players (--num-envs)",
     "wire": f"{_MORE_AGENTS}, or smaller cameras",
     "inference": _MORE_AGENTS,
-    "learning": "fewer updates (a higher agent.update_every, or fewer agent.epochs), or --device cuda for cameras",
+    "learning": "a lower --effort, or --device cuda for cameras",
     "evaluation": "a higher eval.every, or fewer eval.episodes",
     "reports and saving": "a higher run.checkpoint_seconds",
 }
@@ -49,4 +49,9 @@ class TimeSplit:
     def __str__(self) -> str:
         seconds = {part: max(spent, 0) for part, spent in self.seconds.items()}  # a thread's clock can be coarse
         shares = ", ".join(f"{part} {spent / (sum(seconds.values()) or 1):.0%}" for part, spent in seconds.items())
-        return f"Time: {shares}. To go faster, try {self._remedies[max(seconds, key=seconds.__getitem__)]}."
+        effort = (
+            "The scene is the slow part: turn --effort up, to learn more from each of its steps."
+            if seconds["simulation"] + seconds["wire"] > seconds["learning"]
+            else "Learning is the slow part: turn --effort down to save time, and up only to save steps."
+        )
+        return f"Time: {shares}. To go faster, try {self._remedies[max(seconds, key=seconds.__getitem__)]}.\n{effort}"

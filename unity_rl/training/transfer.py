@@ -32,7 +32,7 @@ def start_from_other_runs(trainer: TeamTrainer) -> None:
             theirs = source.algorithm.actors[position]
             if differing := [
                 k
-                for k in ("activation", "layer_norm", "normalize")
+                for k in ("activation", "layer_norm", "residual", "normalize")
                 if getattr(source.algorithm.settings, k) != getattr(algorithm.settings, k)
             ]:
                 raise BadInputError(f"agent.init_actors: {run} differs in {differing[0]}. Use that run's value.")

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from unity_rl.algorithms import losses
-from unity_rl.algorithms.base import Deciding, Metrics, OffPolicyAlgorithm
+from unity_rl.algorithms.base import Metrics, OffPolicyAlgorithm
 from unity_rl.algorithms.ddpg.settings import DDPGSettings, MADDPGSettings
-from unity_rl.algorithms.exploration import SlotNoise, linear_schedule
+from unity_rl.algorithms.exploration import Deciding, SlotNoise, linear_schedule
 from unity_rl.algorithms.optimiser import Optimiser, Target
+from unity_rl.algorithms.values import ValueHead
 from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.networks.actor import Actor
 from unity_rl.networks.critic import Critic
@@ -27,7 +28,8 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
         settings, specs = self.settings, [role.spec.actions for role in self.team.roles]
         self.make_actors(settings.actor_layers, [Head(spec) for spec in specs])
         self.view = self.make_view([actor.encoder.size + actor.head.size for actor in self.actors])
-        sizes = [self.view.size, *settings.critic_layers, 1]
+        self.values = ValueHead(settings.bins)
+        sizes = [self.view.size, *settings.critic_layers, self.values.size]
         self.critic = Critic(sizes, settings, self.critic_copies, 1 + settings.twin_critics)
         self.target_critic = Target(self.critic)
         self._target_actors = [Target(actor.body) for actor in self.actors]
@@ -40,9 +42,8 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
         ]
         self._others_current = isinstance(settings, MADDPGSettings) and settings.other_actions == "current"
 
-    def choose(self, role: int, deciding: Deciding) -> Actions:
+    def choose(self, role: int, deciding: Deciding, outputs: Tensor, allowed: Tensor) -> Actions:
         settings, head = self.settings, self.actors[role].head
-        outputs, allowed = self.actors[role].decide(deciding.inputs, deciding.slots)
         scale = linear_schedule(settings.noise_scale, settings.noise_final or 0, settings.noise_decay, self.progress)
         noise = scale * self._noises[role].sample(deciding.slot_ids, deciding.starting, self.rng)
         continuous = (head.squash(head.mean(outputs)).cpu().numpy() + noise).clip(-1, 1)
@@ -54,13 +55,12 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
         with torch.no_grad():
             next_features = self.encode(then)
             next_view = self._view(next_features, self._target_actions(next_features, then), then)
-            next_value = self.target_critic.forward(next_view).amin((0, -1))
-            target = losses.td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
+            following = self.values.estimate(self.target_critic.forward(next_view))
+            target = self.values.target(reward=batch.reward, discount=batch.discount, following=following)
 
         features = self.encode(now)
         replay_view = self._view(features, self._stored_actions(now), now)
-        values = self.critic.forward(replay_view).squeeze(-1)
-        critic_loss = losses.td_loss(values=values, target=target, weights=now.valued)
+        critic_loss = self.values.loss(self.critic.forward(replay_view), None, target, now.valued)
         self.critic_optimiser.descend(critic_loss, self.progress)
         metrics: Metrics = {"Losses/Value Loss": critic_loss.detach()}
 
@@ -69,14 +69,13 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
             outputs = [actor.body.forward(role) for actor, role in zip(self.actors, features, strict=True)]
             actions = self._relaxed_actions(outputs, now)
             others = self._view(features, actions, now) if self._others_current else replay_view
-            value = self.critic.first(self._view(features, actions, now, others.detach())).squeeze(-1)
+            value = self.values.estimate(self.critic.first(self._view(features, actions, now, others.detach()))).mean
             penalty = losses.by_slot(list(map(self._saturation, self.actors, outputs)))
             actor_loss = losses.weighted_mean(penalty - value, now.acted)
             self.actor_optimiser.descend(actor_loss, self.progress)
-            for follower in (self.target_critic, *self._target_actors):
-                follower.follow(settings.tau)
+            self.follow_targets(settings.tau)
             metrics["Losses/Policy Loss"] = actor_loss.detach()
-            metrics["Policy/Extrinsic Value Estimate"] = target.mean() * self.experience.reward_scale.unit
+            metrics["Policy/Extrinsic Value Estimate"] = target.mean.mean() * self.experience.reward_scale.unit
             metrics["Policy/Learning Rate"] = self.actor_optimiser.rate(self.progress)
         return metrics
 

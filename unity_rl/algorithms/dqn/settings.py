@@ -4,12 +4,12 @@ from typing import Self
 
 from pydantic import model_validator
 
-from unity_rl.settings.agent import ReplaySettings
+from unity_rl.settings.agent import LoneReplaySettings
 from unity_rl.settings.reward_signals import Layers
 from unity_rl.settings.section import Whole, setting
 
 
-class DQNSettings(ReplaySettings):
+class DQNSettings(LoneReplaySettings):
     implementation = "unity_rl.algorithms.dqn.update:DQN"
 
     layers: Layers = setting((128, 128), "The widths of the Q-network's hidden layers.", fixed=True)

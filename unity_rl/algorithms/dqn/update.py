@@ -2,16 +2,20 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from unity_rl.algorithms import losses
-from unity_rl.algorithms.base import Deciding, Metrics, OffPolicyAlgorithm
+from unity_rl.algorithms.base import Metrics, OffPolicyAlgorithm
 from unity_rl.algorithms.dqn.settings import DQNSettings
-from unity_rl.algorithms.exploration import linear_schedule
+from unity_rl.algorithms.exploration import Deciding, SlotNoise, linear_schedule
 from unity_rl.algorithms.optimiser import Optimiser, Target
+from unity_rl.algorithms.recurrence import replayed_features
+from unity_rl.algorithms.values import ValueHead
 from unity_rl.errors import BadInputError
-from unity_rl.experience.batches import Transitions
+from unity_rl.experience.batches import Moment, Transitions
+from unity_rl.networks.actor import as_actions
 from unity_rl.networks.heads import Head
-from unity_rl.spec import Actions
+from unity_rl.spec import Actions, best_allowed
 
 
 class DQN(OffPolicyAlgorithm[DQNSettings]):
@@ -21,10 +25,13 @@ class DQN(OffPolicyAlgorithm[DQNSettings]):
         spec = self.team.roles[0].spec
         if spec.actions.continuous:
             raise BadInputError(f"dqn takes discrete actions only, and {spec.name} has {spec.actions}. Use sac or ppo.")
-        self.make_actors(self.settings.layers, [Head(spec.actions)])
+        self.values = ValueHead(self.settings.bins, has_base=False)
+        self.make_actors(self.settings.layers, [Head(spec.actions, skipped=self.values.size)])
         self.target = Target(self.actors[0].body)
         self.target_encoder = Target(self.actors[0].encoder)
         self.target_encoder.network.normaliser = self.actors[0].encoder.normaliser  # statistics are no weights
+        self.target_memory = Target(self.actors[0].senses[1]) if self.settings.memory else None
+        self._noise = SlotNoise(1 + spec.actions.choices, 1 - self.settings.noise_correlation)
         self.optimiser = Optimiser(self.actors, self.settings.lr, self.settings)
 
     @property
@@ -32,28 +39,33 @@ class DQN(OffPolicyAlgorithm[DQNSettings]):
         settings = self.settings
         return linear_schedule(settings.epsilon_start, settings.epsilon_final, settings.epsilon_decay, self.progress)
 
-    def choose(self, role: int, deciding: Deciding) -> Actions:
-        greedy = self.actors[0].greedy(deciding.inputs)
-        random = Actions.random(self.actors[0].spec.actions, deciding.inputs["allowed"], self.rng)
-        exploring = self.rng.random((len(greedy.discrete), 1)) < self.epsilon
-        return Actions(greedy.continuous, np.where(exploring, random.discrete, greedy.discrete))
+    def choose(self, role: int, deciding: Deciding, outputs: Tensor, allowed: Tensor) -> Actions:
+        """With correlated noise, a random action tends to be held for some steps (as in Dabney et al. 2021)."""
+        head, noise = (
+            self.actors[0].head,
+            torch.from_numpy(self._noise.sample(deciding.slot_ids, deciding.starting, self.rng)),
+        )
+        random = best_allowed(head.actions, noise[:, 1:].numpy(), deciding.inputs["allowed"])
+        greedy, exploring = as_actions(*head.greedy(outputs, allowed)), torch.special.ndtr(noise[:, :1]) < self.epsilon
+        return Actions(greedy.continuous, np.where(exploring, random, greedy.discrete))
 
     def update(self, batch: Transitions) -> Metrics:
-        settings, network, head = self.settings, self.actors[0].body, self.actors[0].head
+        settings, network, head, first = self.settings, self.actors[0].body, self.actors[0].head, self.values.size
 
         with torch.no_grad():
-            judged = self.target.forward(self.target_encoder.forward(batch.then.roles[0], True))
-            next_value = losses.greedy_value(
-                chooser=network.forward(*self.encode(batch.then)) if settings.double else judged,
-                judge=judged,
+            judged = self.target.forward(self._target_features(batch.then))
+            best = losses.greedy_value(
+                chooser=(network.forward(*self.encode(batch.then)) if settings.double else judged)[..., first:],
+                judge=judged[..., first:],
                 allowed=batch.then.roles[0]["allowed"],
                 branches=head.spans,
             )
-            target = losses.td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
+            following = self.values.estimate(judged[None], best[None])
+            target = self.values.target(reward=batch.reward, discount=batch.discount, following=following)
 
-        (features,) = self.encode(batch.now)
-        value = (network.forward(features) * head.one_hot(batch.now.roles[0]["discrete"])).sum(-1)
-        loss = losses.td_loss(values=value[None], target=target, weights=batch.now.valued)
+        outputs = network.forward(*self.encode(batch.now))[None]
+        chosen = (outputs[..., first:] * head.one_hot(batch.now.roles[0]["discrete"])).sum(-1)
+        loss = self.values.loss(outputs, chosen, target, batch.now.valued)
         self.optimiser.descend(loss, self.progress)
 
         if settings.target_period is None:
@@ -62,7 +74,12 @@ class DQN(OffPolicyAlgorithm[DQNSettings]):
             self.follow_targets(1.0)
         return {
             "Losses/Value Loss": loss.detach(),
-            "Policy/Extrinsic Value Estimate": target.mean() * self.experience.reward_scale.unit,
+            "Policy/Extrinsic Value Estimate": target.mean.mean() * self.experience.reward_scale.unit,
             "Policy/Epsilon": self.epsilon,
             "Policy/Learning Rate": self.optimiser.rate(self.progress),
         }
+
+    def _target_features(self, moment: Moment) -> Tensor:
+        if moment.history and self.target_memory:
+            return replayed_features([self.target_encoder.network, self.target_memory.network], moment.history)
+        return self.target_encoder.forward(moment.roles[0], True)

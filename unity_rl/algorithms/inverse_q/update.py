@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from unity_rl.algorithms import losses
-from unity_rl.algorithms.base import Algorithm, Deciding, Metrics
+from unity_rl.algorithms.base import Algorithm, Metrics
+from unity_rl.algorithms.exploration import Deciding
 from unity_rl.algorithms.inverse_q.settings import InverseQSettings
 from unity_rl.algorithms.optimiser import Optimiser, Target
 from unity_rl.errors import BadInputError

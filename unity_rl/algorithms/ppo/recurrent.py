@@ -4,41 +4,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unity_rl.algorithms.base import Deciding
 from unity_rl.algorithms.ppo.settings import PPOSettings
 from unity_rl.algorithms.ppo.update import PPO
 from unity_rl.experience.batches import Moment
 from unity_rl.experience.buffer import chain_positions, cut_every
 from unity_rl.experience.team import Role
 from unity_rl.networks.memory import Memory, RecurrentActor
-from unity_rl.spec import Actions, Array
+from unity_rl.spec import Array
 
 
 class RecurrentPPO(PPO):
-    actor_kind = RecurrentActor
-
     def build(self) -> None:
         super().build()
         assert self.settings.memory
-        self._size, self._sequence_length = self.settings.memory.size, self.settings.memory.sequence_length
+        self._sequence_length = self.settings.memory.sequence_length
         self._recurrent = [actor for actor in self.actors if isinstance(actor, RecurrentActor)]
-        # By slot id. No checkpoint holds them, since every agent of a resumed run starts a new episode.
-        self._states = np.zeros((0, self._size), np.float32)
 
     @classmethod
     def notes(cls, settings: PPOSettings, role: Role) -> dict[str, tuple[int, ...]]:
         assert settings.memory
         return super().notes(settings, role) | dict.fromkeys(("memory", "next_memory"), (settings.memory.size,))
-
-    @torch.inference_mode()
-    def explore(self, role: int, deciding: Deciding) -> Actions:
-        if (extra := int(deciding.slot_ids.max()) + 1 - len(self._states)) > 0:
-            self._states = np.pad(self._states, [(0, extra), (0, 0)])
-        self._states[deciding.slot_ids[deciding.starting]] = 0
-        before = self._states[deciding.slot_ids]
-        outputs, allowed, after = self._recurrent[role].recall(deciding.inputs, deciding.slots, before)
-        self._states[deciding.slot_ids] = after.cpu().numpy()
-        return self.draw(role, outputs, allowed, memory=torch.from_numpy(before), next_memory=after)
 
     def shuffle(self, links: Array) -> Array:
         """Whole sequences change places."""

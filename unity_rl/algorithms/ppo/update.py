@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from unity_rl.algorithms import losses
-from unity_rl.algorithms.base import Algorithm, Deciding, Metrics
-from unity_rl.algorithms.exploration import linear_schedule
+from unity_rl.algorithms.base import Algorithm, Metrics
+from unity_rl.algorithms.exploration import Deciding, linear_schedule
 from unity_rl.algorithms.optimiser import Optimiser, descend_together
 from unity_rl.algorithms.ppo.settings import PPOSettings
 from unity_rl.experience.batches import Moment
@@ -64,10 +64,7 @@ class PPO(Algorithm[PPOSettings]):
 
     @torch.inference_mode()
     def explore(self, role: int, deciding: Deciding) -> Actions:
-        return self.draw(role, *self.actors[role].decide(deciding.inputs, deciding.slots))
-
-    def draw(self, role: int, outputs: Tensor, allowed: Tensor, **notes: Tensor) -> Actions:
-        head = self._heads[role]
+        head, (outputs, allowed, notes) = self._heads[role], self.decide(role, deciding)
         mean, discrete = head.mean(outputs), head.draw_choices(outputs, allowed)
         unclipped = torch.addcmul(mean, torch.randn_like(mean), head.log_deviation.exp())
         log_probability, _ = head.score(outputs, allowed, unclipped, discrete)
@@ -80,7 +77,7 @@ class PPO(Algorithm[PPOSettings]):
             return []
         rows, links, advantages, returns = self._take_rollout()
         metrics = []
-        for _ in range(self.settings.epochs):
+        for _ in range(max(round(self.settings.epochs * self.settings.effort_factor**0.5), 1)):
             for chosen in np.array_split(self.shuffle(links), max(len(rows) // self.batch_rows, 1)):
                 self.updates += 1
                 at = upload(chosen, self.device)

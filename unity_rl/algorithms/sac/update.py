@@ -12,10 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from unity_rl.algorithms import losses
-from unity_rl.algorithms.base import Deciding, Metrics, OffPolicyAlgorithm
+from unity_rl.algorithms.base import Metrics, OffPolicyAlgorithm
+from unity_rl.algorithms.exploration import Deciding, SlotNoise
 from unity_rl.algorithms.optimiser import Optimiser, Target
 from unity_rl.algorithms.sac.settings import SACSettings
+from unity_rl.algorithms.values import Estimate, ValueHead
 from unity_rl.experience.batches import Transitions
+from unity_rl.hardware import upload
 from unity_rl.networks.actor import as_actions
 from unity_rl.networks.critic import Critic
 from unity_rl.networks.heads import SquashedGaussianHead
@@ -34,63 +37,72 @@ class SAC(OffPolicyAlgorithm[SACSettings]):
         self.head = SquashedGaussianHead(actions)
         self.make_actors(settings.actor_layers, [self.head])
         (actor,) = self.actors
-        sizes = [actor.encoder.size + actions.continuous, *settings.critic_layers, 1 + actions.choices]
+        self.values = ValueHead(settings.bins)
+        sizes = [actor.feature_size + actions.continuous, *settings.critic_layers, self.values.size + actions.choices]
         self.critic = Critic(sizes, settings, twins=2)
         self.target_critic = Target(self.critic)
-        self.temperatures = nn.ParameterList([torch.full((2,), math.log(settings.temperature), device=self.device)])
-        self.critic_optimiser = Optimiser([self.critic, actor.encoder], settings.critic_lr, settings)
+        self.temperatures = nn.ParameterList([torch.full((2,), math.log(settings.temperature))])
+        self.critic_optimiser = Optimiser([self.critic, *actor.senses], settings.critic_lr, settings)
         self.actor_optimiser = Optimiser([actor.body], settings.actor_lr, settings)
-        plain = settings.model_copy(update={"weight_decay": 0.0})
+        schedule = settings.temperature_schedule or settings.lr_schedule
+        plain = settings.model_copy(update={"weight_decay": 0.0, "lr_schedule": schedule})
         self.temperature_optimiser = Optimiser([self.temperatures], settings.temperature_lr, plain)
+        self._noise = SlotNoise(actions.continuous + actions.choices, 1 - settings.noise_correlation)
 
-    def choose(self, role: int, deciding: Deciding) -> Actions:
-        outputs, allowed = self.actors[0].decide(deciding.inputs)
-        return as_actions(self.head.sample(outputs)[0], self.head.draw_choices(outputs, allowed))
+    def choose(self, role: int, deciding: Deciding, outputs: Tensor, allowed: Tensor) -> Actions:
+        """Each action is a sample of the policy, but the noise behind it changes slowly."""
+        noise = upload(self._noise.sample(deciding.slot_ids, deciding.starting, self.rng), self.device)
+        continuous, discrete = noise.split([self.head.actions.continuous, self.head.actions.choices], 1)
+        return as_actions(self.head.sample(outputs, continuous)[0], self.head.draw_choices(outputs, allowed, discrete))
 
     def update(self, batch: Transitions) -> Metrics:
-        (now,), (then,) = batch.now.roles, batch.then.roles
+        settings, (now,), (then,) = self.settings, batch.now.roles, batch.then.roles
         (log_temperature,) = self.temperatures
         temperature = log_temperature.detach().exp()
 
         with torch.no_grad():
             (next_features,) = self.encode(batch.then)
-            next_value, _ = self._soft_value(self.target_critic, next_features, then, temperature)
-            target = losses.td_target(reward=batch.reward, discount=batch.discount, next_value=next_value)
+            following, _ = self._soft_value(self.target_critic, next_features, then, temperature)
+            target = self.values.target(reward=batch.reward, discount=batch.discount, following=following)
 
         (features,) = self.encode(batch.now)
         outputs = self.critic.forward(torch.cat([features, now["continuous"]], -1))
-        values = losses.factored_q(outputs=outputs, choices=self.head.one_hot(now["discrete"]))
-        critic_loss = losses.td_loss(values=values, target=target, weights=batch.now.valued)
+        chosen = (
+            (outputs[..., self.values.size :] * self.head.one_hot(now["discrete"])).sum(-1) if self.head.spans else None
+        )
+        critic_loss = self.values.loss(outputs, chosen, target, batch.now.valued)
         self.critic_optimiser.descend(critic_loss, self.progress)
+        self.follow_targets(settings.tau)
+        metrics: Metrics = {"Losses/Value Loss": critic_loss.detach()}
 
-        soft_value, entropies = self._soft_value(self.critic, features.detach(), now, temperature)
-        actor_loss = -soft_value.mean()
-        self.actor_optimiser.descend(actor_loss, self.progress)
+        if self.updates % settings.policy_delay == 0:
+            soft_value, entropies = self._soft_value(self.critic, features.detach(), now, temperature)
+            actor_loss = -soft_value.mean.amin(0).mean()
+            self.actor_optimiser.descend(actor_loss, self.progress)
 
-        entropy = entropies.detach().mean((0, 1))
-        wanted = self._target_entropy(now["allowed"])
-        loss = losses.temperature_loss(log_temperature=log_temperature, entropy=entropy, target=wanted)
-        self.temperature_optimiser.descend(loss, self.progress)
-
-        self.target_critic.follow(self.settings.tau)
-        return {
-            "Losses/Value Loss": critic_loss.detach(),
-            "Losses/Policy Loss": actor_loss.detach(),
-            "Policy/Extrinsic Value": target.mean() * self.experience.reward_scale.unit,
-            "Policy/Entropy": entropy.sum(),
-            "Policy/Continuous Entropy Coeff": temperature[0],
-            "Policy/Discrete Entropy Coeff": temperature[1],
-            "Policy/Learning Rate": self.actor_optimiser.rate(self.progress),
-        }
+            entropy, wanted = entropies.detach().mean((0, 1)), self._target_entropy(now["allowed"])
+            loss = losses.temperature_loss(log_temperature=log_temperature, entropy=entropy, target=wanted)
+            self.temperature_optimiser.descend(loss, self.progress)
+            metrics |= {
+                "Losses/Policy Loss": actor_loss.detach(),
+                "Policy/Extrinsic Value": target.mean.mean() * self.experience.reward_scale.unit,
+                "Policy/Entropy": entropy.sum(),
+                "Policy/Continuous Entropy Coeff": temperature[0],
+                "Policy/Discrete Entropy Coeff": temperature[1],
+                "Policy/Learning Rate": self.actor_optimiser.rate(self.progress),
+            }
+        return metrics
 
     def _soft_value(
         self, critic: Critic | Target, features: Tensor, role: Mapping[str, Tensor], temperature: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The lower twin's value of the current policy plus its entropy bonus; and the entropies."""
+    ) -> tuple[Estimate, Tensor]:
+        """Each twin's value of the current policy plus its entropy bonus; and the entropies."""
         draw = self._draw(features, role["allowed"])
         outputs = critic.forward(torch.cat([features, draw.continuous], -1) if draw.continuous.numel() else features)
-        value = losses.factored_q(outputs=outputs, choices=draw.probabilities).amin(0)
-        return value + draw.entropies @ temperature, draw.entropies
+        shift = draw.entropies @ temperature
+        if self.head.spans:
+            shift = shift + (outputs[..., self.values.size :] * draw.probabilities).sum(-1)
+        return self.values.estimate(outputs, shift), draw.entropies
 
     def _draw(self, features: Tensor, allowed: Tensor) -> _Draw:
         outputs = self.actors[0].body.forward(features)

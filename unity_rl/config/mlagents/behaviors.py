@@ -32,6 +32,13 @@ HYPERPARAMETERS = {
     "steps_per_update": ("update_every",),
     "init_entcoef": ("temperature",),
 }
+PLAIN_SAC = {
+    "residual": False,
+    "min_n_step": 1,
+    "policy_delay": 1,
+    "noise_correlation": 0,
+    "temperature_schedule": None,
+}
 _SAVING_KEYS = ("checkpoint_interval", "keep_checkpoints", "even_checkpoints")
 
 
@@ -80,6 +87,8 @@ class BehaviorTranslation:
     def settings(self) -> Values:
         settings = {"algo": self._algo} | self._hyperparameters() | self._network() | self._length()
         settings |= self._rewards(settings) | self._start()
+        if self._upstream and self._algo == "sac":
+            settings |= PLAIN_SAC
         if (self_play := self._behavior.self_play) is not None:
             at = (*self._at, "self_play")
             settings["self_play"] = self._remarks.read_leniently(SelfPlaySettings, self_play, at).model_dump()
@@ -159,7 +168,7 @@ class BehaviorTranslation:
         if network.memory is not None and "memory" in self._kind.model_fields:
             settings["memory"] = reward_signals.memory(network.memory, (*at, "memory"), self._remarks)
         elif network.memory is not None:
-            self._lack(f"{self._algo} has no memory here; ppo and poca do", "network_settings", "memory")
+            self._lack(f"{self._algo} has no memory here; ppo, poca, sac and dqn do", "network_settings", "memory")
         if network.goal_conditioning_type == "hyper":
             self._remarks.note("goal_conditioning_type: a goal sensor, if there is one, is an ordinary input here.")
         return settings

@@ -1,0 +1,66 @@
+"""How a critic's outputs give a value and learn it: as one number, or as a distribution (Bellemare et al. 2017).
+
+Terms for discrete choices are numbers that shift either. A value then stays a sum over the branches, whose best choice
+and expectation are exact.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from unity_rl.algorithms import losses
+
+SUPPORT = 5.0  # a distribution covers this many units of reward either way
+SHIFT_DEVIATION = 0.25  # weighs the terms' squared error against the cross-entropy, as a Gaussian's log density would
+
+
+class Estimate(NamedTuple):
+    """Each leads with (twins, slots, batch)."""
+
+    mean: Tensor
+    logits: Tensor
+
+
+class TDTarget(NamedTuple):
+    mean: Tensor
+    atoms: Tensor | None = None
+    probabilities: Tensor | None = None
+
+
+class ValueHead(nn.Module):
+    """It reads the first `size` outputs."""
+
+    atoms: Tensor
+
+    def __init__(self, bins: int | None, has_base: bool = True) -> None:
+        """With neither bins nor a base, a value is its choices' terms alone."""
+        super().__init__()
+        self.bins, self.size = bins, bins or int(has_base)
+        self.register_buffer("atoms", torch.linspace(-SUPPORT, SUPPORT, bins or 0), persistent=False)
+
+    def estimate(self, outputs: Tensor, shift: Tensor | None = None) -> Estimate:
+        logits = outputs if outputs.shape[-1] == self.size else outputs[..., : self.size]
+        base = logits.softmax(-1) @ self.atoms if self.bins else logits.sum(-1)
+        return Estimate(base if shift is None else base + shift, logits)
+
+    def target(self, *, reward: Tensor, discount: Tensor, following: Estimate) -> TDTarget:
+        """From the twin with the lower mean."""
+        lowest, twin = following.mean.min(0)
+        mean = losses.td_target(reward=reward, discount=discount, next_value=lowest)
+        if not self.bins:
+            return TDTarget(mean)
+        probabilities = following.logits.take_along_dim(twin[None, ..., None], 0)[0].softmax(-1)
+        spread = self.atoms - (probabilities @ self.atoms)[..., None]
+        return TDTarget(mean, torch.addcmul(mean[..., None], discount[..., None], spread), probabilities)
+
+    def loss(self, outputs: Tensor, shift: Tensor | None, target: TDTarget, weights: Tensor) -> Tensor:
+        if target.atoms is None or target.probabilities is None:
+            return losses.td_loss(values=self.estimate(outputs, shift).mean, target=target.mean, weights=weights)
+        atoms = target.atoms if shift is None else target.atoms - shift.detach()[..., None]
+        wanted = losses.projected(atoms=atoms, probabilities=target.probabilities, bound=SUPPORT)
+        loss = -losses.weighted_mean((wanted * outputs[..., : self.size].log_softmax(-1)).sum(-1), weights)
+        if shift is None:
+            return loss
+        values = self.estimate(outputs.detach(), shift).mean
+        return loss + losses.td_loss(values=values, target=target.mean, weights=weights) / (2 * SHIFT_DEVIATION**2)
