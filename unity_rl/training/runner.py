@@ -53,7 +53,6 @@ class Runner:
         self.env, self.group, self.folder, self.interrupts = env, group, folder, interrupts
         self.callbacks: list[Callback] = []
         self.episodes = EpisodeHistory(group.saved.state["episodes"] if group.saved else {})
-        self.time_split = TimeSplit(group.config.env)
         self.stop_reason = ""
         self.wants_reset = self.wants_checkpoint = False
 
@@ -61,6 +60,7 @@ class Runner:
         """Train from that step on, and return why it stopped."""
         for callback in self.callbacks:
             callback.on_start()
+        self.time_split = TimeSplit(self.group.config.env)  # only now, so that starting up is left out
         try:
             while not self.stop_reason:
                 step = self._round(step)

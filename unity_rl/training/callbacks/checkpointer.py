@@ -24,6 +24,7 @@ class Checkpointer(Callback):
         self._saver = Saver(runner.folder, self.group.saved)
         self._described: list[Plan] = []
         self._due, self._saved_trainers = 0.0, 0
+        self._loss = ""  # what it costs if the save that is under way fails
 
     def on_start(self) -> None:
         self.save()
@@ -39,18 +40,20 @@ class Checkpointer(Callback):
         except (UnityRLError, OSError):
             if not failed:
                 raise
-            log.info("The latest state is not saved, so the checkpoint before it stands.")
+            log.info(self._loss)
         if failed:
             log.info(f"The policies learnt so far are in {self.runner.folder.path}. --resume goes on from there.")
 
     def save(self) -> None:
         runner, group, folder = self.runner, self.group, self.runner.folder
+        self._loss = "The latest state is not saved, so the checkpoint before it stands."
         if self._described != [trainer.plan for trainer in group.trainers]:
             with unless_held():
                 self._describe()
         states = {callback.name: callback.state() for callback in runner.callbacks if callback.name}
         with unless_held():
             group.save(self._saver, episodes=runner.episodes.state(), callbacks=states)
+            self._loss = "The latest state is saved, but its models are not written."
         with unless_held():
             folder.write_status(runner.status())
         write_models(folder.final, group.export(), STALE_MODEL)

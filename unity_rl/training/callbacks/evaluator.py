@@ -42,7 +42,6 @@ class Evaluator(Callback):
         """`figures` are logged too, and kept with the best policy. Without a scene, the lowest `kl` is best."""
         runner, group = self.runner, self.group
         evaluation = self.play(group.policy(self._env)) if self._env else Evaluation({}, {}, 0)
-        self._evaluated_at = group.steps
         common: Metrics = {f"Evaluation/{name}": value for name, value in evaluation.stats.items()}
         common |= {f"Held Out/{name}": value for name, value in figures.items()}
         scalars = {behavior: dict(common) for behavior in (*group.trained, *map(behavior_of, evaluation.brains))}
@@ -53,6 +52,7 @@ class Evaluator(Callback):
             }
         for callback in runner.callbacks:
             callback.on_evaluation(evaluation, scalars)
+        self._evaluated_at = group.steps  # not before: a callback may play on, and be interrupted
         for trainer in group.trainers:
             own = {brain: s for brain, s in evaluation.brains.items() if behavior_of(brain) in trainer.team.role_of}
             if own or not self._env:

@@ -17,11 +17,17 @@ log = logging.getLogger(__name__)
 class Gifs(Callback):
     def __init__(self, runner: Runner, env: Env) -> None:
         super().__init__(runner)
-        self._env = env
+        self._env, self._is_due = env, False
 
     def on_evaluation(self, evaluation: Evaluation, scalars: Scalars) -> None:
-        if self.group.config.gif.every_evaluation:
+        self._is_due = self.group.config.gif.every_evaluation
+
+    def on_step(self) -> None:
+        """Once the evaluation is logged and its best policy kept, so that a failed or interrupted GIF costs neither."""
+        if self._is_due:
+            self._is_due = False
             self._record(f"gifs/{self.group.steps:09d}.gif", best=False)
+            self.runner.time_split.lap("evaluation")
 
     def on_end(self, failed: bool) -> None:
         config = self.group.config

@@ -40,8 +40,6 @@ class Ratings(Callback):
 
     def on_evaluation(self, evaluation: Evaluation, scalars: Scalars) -> None:
         sides, measured = self._self_play.sides, set[str]()
-        for member in self._self_play.members.values():
-            member.trainer.best = None  # a return that depends on the opponent cannot choose, so the latest is best
         self._check_results_oppose(evaluation)
         for side in sorted(set(sides.values())):
             own = [brain for brain in sides if sides[brain] == side and behavior_of(brain) not in measured]
@@ -51,6 +49,8 @@ class Ratings(Callback):
                 for brain in own:
                     measured.add(behavior := behavior_of(brain))
                     scalars[behavior] |= self._report(behavior, {k: v[brain] for k, v in against.items() if brain in v})
+        for member in self._self_play.members.values():
+            member.trainer.best = None  # a return that depends on the opponent cannot choose, so the latest is best
 
     def _report(self, behavior: str, against: Mapping[str, Outcomes]) -> dict[str, float]:
         self._rates[behavior] = {opponent: asdict(outcomes) for opponent, outcomes in against.items()}

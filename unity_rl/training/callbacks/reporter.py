@@ -15,6 +15,7 @@ from unity_rl.report.metrics import MetricsFile
 from unity_rl.report.progress import Progress
 from unity_rl.report.refresher import PlotRefresher
 from unity_rl.runs.migrations import Json
+from unity_rl.runs.plan import Plan
 from unity_rl.spec import Stat, Step
 from unity_rl.training.runner import Callback, Runner, Scalars
 
@@ -34,6 +35,7 @@ class Reporter(Callback):
         self._stats: list[Stat] = []
         self._means: dict[str, float] = {}
         self._note = ""
+        self._described: list[Plan] = []
         self._metrics = MetricsFile(folder.metrics, self.saved.get("metrics_bytes", 0))
         stack.callback(self._metrics.close)
         self._board = Board(folder.path / "tensorboard", steps if self.saved else None)
@@ -76,14 +78,6 @@ class Reporter(Callback):
         if evaluation.brains:
             self._note = "evaluated " + ", ".join(f"{score.mean:.4g}" for score in evaluation.brains.values())
 
-    def on_start(self) -> None:
-        for trainer in self.group.trainers:
-            text = "\n".join(
-                f"\t{key}: {value}" for key, value in (("algo", trainer.plan.algo), *trainer.plan.settings)
-            )
-            for behavior in trainer.team.role_of:
-                self._board.text(safe_name(behavior), "Hyperparameters", text)
-
     def on_end(self, failed: bool) -> None:
         with contextlib.suppress(*(UnityRLError, OSError) * failed):
             self._plot.draw()
@@ -92,8 +86,19 @@ class Reporter(Callback):
 
     def state(self) -> Json:
         """Write out all that is pending, and say where a resumed run takes over."""
+        self._describe()
         self._summarise(self.group.steps)
         return {"seconds": self.seconds, "metrics_bytes": self._flush()}
+
+    def _describe(self) -> None:
+        """The settings of each trainer that is new, or whose settings have changed."""
+        plans = [trainer.plan for trainer in self.group.trainers]
+        for plan in (plan for plan in plans if plan not in self._described):
+            settings = {"algo": plan.algo, **plan.settings.model_dump(mode="json")}
+            text = "\n".join(f"\t{key}: {value}" for key, value in settings.items())
+            for behavior in plan.team.role_of:
+                self._board.text(safe_name(behavior), "Hyperparameters", text)
+        self._described = plans
 
     def _summarise(self, steps: int) -> None:
         stats: dict[tuple[str, str], list[float]] = defaultdict(list)
