@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import re
+import shutil
 import time
 import zlib
 from collections.abc import Iterator
@@ -40,6 +41,10 @@ def move(source: Path, target: Path) -> None:
     raise FileHeldError(
         f"{target} cannot be written: another program holds it open, or it is read-only. Close it there."
     )
+
+
+def remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
 @contextlib.contextmanager

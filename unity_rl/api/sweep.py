@@ -20,7 +20,7 @@ from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, safe_name, user_path
 from unity_rl.report.console import speaking
 from unity_rl.runs.comparing import Comparison, Row
-from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.folder import RunFolder, path_of_id
 from unity_rl.settings.config import RANDOM_SEED, Config
 from unity_rl.sweeps.folder import SweepFolder, Variant, variant_name
 from unity_rl.sweeps.processes import run_here
@@ -133,10 +133,9 @@ def _check_fits_a_sweep(config: Config) -> None:
 
 def _choose_path(source: Source, config: Config) -> Path:
     stem = user_path(source).stem if isinstance(source, str | os.PathLike) else None
-    name = config.run.id or safe_name(f"{stem}-sweep" if stem else "sweep")
-    if safe_name(name) != name:
-        raise BadInputError(f"The run id '{name}' is not a plain folder name. Choose the place with --results-dir.")
-    return user_path(config.run.results_dir) / name
+    return path_of_id(
+        config.run.id or safe_name(f"{stem}-sweep" if stem else "sweep"), user_path(config.run.results_dir)
+    )
 
 
 def _conclude(folder: SweepFolder) -> Sweep:

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.experience.team import Team
-from unity_rl.files import PathLike, safe_name, unless_held, user_path, write_atomically
+from unity_rl.files import PathLike, remove, safe_name, unless_held, user_path, write_atomically
 from unity_rl.settings.config import Config
 
 log = logging.getLogger(__name__)
@@ -108,7 +108,7 @@ class RunFolder:
         for entry in self.path.iterdir():
             if entry.name not in (LOCK, MANIFEST, self.logs.name):  # the new players already write to the logs
                 try:
-                    shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+                    remove(entry)
                 except PermissionError:
                     log.warning(f"{entry} is left from the earlier run: another program holds it open.")
 
@@ -140,6 +140,10 @@ def choose_path(config: Config, force: bool, resume: bool) -> Path:
         if resume and taken:
             return taken[-1]
         return results / (scene if force or not taken else f"{scene}-{len(taken) + 1}")
+    return path_of_id(run_id, results)
+
+
+def path_of_id(run_id: str, results: Path) -> Path:
     if safe_name(run_id) != run_id:
         raise BadInputError(f"The run id '{run_id}' is not a plain folder name. Choose the place with --results-dir.")
     return results / run_id
@@ -163,17 +167,21 @@ def claim(config: Config, force: bool, resume: bool) -> Iterator[RunFolder]:
                 f"The run {folder.path} exists. Go on with --resume, replace it with --force, or give another --run-id."
             )
     is_new = not folder.path.exists()
-    lock = FileLock(folder.path / LOCK, timeout=0)
+    lock = locked(folder.path)
     try:
-        folder.path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise BadInputError(f"Another process is writing {folder.path}. Stop it, or choose another --run-id.") from None
-    except OSError as error:
-        raise BadInputError(f"Cannot write {folder.path}: {error.strerror}. Choose another --results-dir.") from None
-    try:
-        yield folder
+        with lock:
+            yield folder
     finally:
-        lock.release()
         if is_new and _is_vacant(folder.path):
             shutil.rmtree(folder.path, ignore_errors=True)
+
+
+def locked(path: Path) -> contextlib.AbstractContextManager[object]:
+    """Makes the folder of a run or a sweep, and locks it at once. Leaving the context unlocks it."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        return FileLock(path / LOCK, timeout=0).acquire()
+    except Timeout:
+        raise BadInputError(f"Another process is writing {path}. Stop it, or choose another --run-id.") from None
+    except OSError as error:
+        raise BadInputError(f"Cannot write {path}: {error.strerror}. Choose another --results-dir.") from None

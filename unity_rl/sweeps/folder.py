@@ -1,19 +1,16 @@
 """A sweep's folder: its plan, a run folder for each trial, and how each trial ended."""
 
 import contextlib
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
-
 from unity_rl.errors import BadInputError
-from unity_rl.files import PathLike, user_path
+from unity_rl.files import PathLike, remove, user_path
 from unity_rl.runs.comparing import Group
-from unity_rl.runs.folder import LOCK, RunFolder, read_versioned, write_versioned
+from unity_rl.runs.folder import LOCK, RunFolder, locked, read_versioned, write_versioned
 
 MANIFEST = "sweep.json"
 Status = Literal["done", "failed", "stopped early", "unfinished"]
@@ -90,23 +87,15 @@ class SweepFolder:
     def claimed(self, variants: Sequence[Variant], force: bool, resume: bool) -> Iterator[None]:
         """Locked, and with that plan written."""
         self._check_claim(force, resume)
-        lock = FileLock(self.path / LOCK, timeout=0)
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise BadInputError(f"Another process is writing {self.path}. Stop it, or give another --run-id.") from None
-        try:
+        with locked(self.path):
             if resume:
                 variants = self._extended(variants)
             else:
                 for entry in self.path.iterdir():
                     if entry.name not in (LOCK, MANIFEST):
-                        shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+                        remove(entry)
             write_versioned(self.manifest, {"variants": [asdict(variant) for variant in variants]})
             yield
-        finally:
-            lock.release()
 
     def _check_claim(self, force: bool, resume: bool) -> None:
         if force and resume:
