@@ -10,7 +10,7 @@ from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder, write_models
 from unity_rl.training.saving import load_trainers
 from unity_rl.training.team_trainer import require_stochastic
-from unity_rl.training.trainer_group import TrainerGroup
+from unity_rl.training.trainer_group import TrainerGroup, export_all
 
 log = logging.getLogger(__name__)
 LOADED_BY = {
@@ -53,9 +53,7 @@ def export(
     sample = scored if sample is None else sample
     if sample:
         require_stochastic(trainers)
-    models = {
-        behavior: own for trainer in trainers for behavior, own in trainer.export(format, not final, sample).items()
-    }
+    models = export_all(trainers, format, not final, sample)
     if target.suffix == ".onnx":
         raise BadInputError(f"{target} should be a folder: the files in it are named after the behaviours.")
     legacy = any(role.spec.runtime == "legacy" for trainer in trainers for role in trainer.team.roles)

@@ -23,13 +23,13 @@ from unity_rl.report.console import recorded, speaking
 from unity_rl.report.live import check_display
 from unity_rl.runs import resuming
 from unity_rl.runs.checkpoints import Checkpoint
-from unity_rl.runs.folder import STALE_MODEL, RunFolder, claim, write_models
+from unity_rl.runs.folder import RunFolder, claim
 from unity_rl.runs.migrations import Json
 from unity_rl.runs.starting import check_before_launch, settle_mode
 from unity_rl.scenes import SCENES
 from unity_rl.settings.config import Config
 from unity_rl.spec import Step
-from unity_rl.training.callbacks.checkpointer import Checkpointer
+from unity_rl.training.callbacks.checkpointer import Checkpointer, write_run_models
 from unity_rl.training.callbacks.curriculum import Curriculum
 from unity_rl.training.callbacks.evaluator import Evaluator
 from unity_rl.training.callbacks.gifs import Gifs
@@ -181,19 +181,17 @@ def _train(
 
 def _is_finished(saved: Checkpoint, config: Config) -> bool:
     """At its length, and evaluated there."""
-    counter, episodes = StepCounter(config, saved.state["behavior_steps"]), config.run.episodes
+    counter = StepCounter(config, saved.state["behavior_steps"])
     counter.add_behaviors(behavior for plan in saved.plans for behavior in plan.team.role_of)
-    counter.episode_progress = saved.state["episodes"]["count"] / episodes if episodes else 0
+    counter.episodes = saved.state["episodes"]["count"]
     return counter.progress() >= 1 and saved.state["callbacks"][Evaluator.name]["at"] == saved.state["steps"]
 
 
 def _hand_over_again(folder: RunFolder, saved: Checkpoint) -> Run:
     """The run may have been killed between its last checkpoint and its last export."""
     log.info("The run is already at its length. To train on, pass a larger --steps or raise max_steps.")
-    trainers, sample, models = load_trainers(saved), folder.config().run.sample, []
-    for trainer in trainers:
-        write_models(folder.final, trainer.export(sample=sample), STALE_MODEL)
-        models += write_models(folder.path, trainer.export(best=True, sample=sample), STALE_MODEL)
+    trainers = load_trainers(saved)
+    models = write_run_models(folder, trainers, folder.config().run.sample)
     seconds = saved.state["callbacks"][Reporter.name]["seconds"]
     return _describe_run(folder, trainers, models, saved.state["steps"], seconds, "nothing left to do")
 

@@ -20,7 +20,6 @@ from unity_rl.settings.config import Config
 
 log = logging.getLogger(__name__)
 FORMAT = 2
-STALE_MODEL = "It is out of date until the next save, or `unity-rl export`."
 MANIFEST, STATUS, LOCK = "run.json", "status.json", ".lock"
 
 

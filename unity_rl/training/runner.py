@@ -98,8 +98,8 @@ class Runner:
         return step
 
     def _stop_at_length(self) -> None:
-        counter, episodes = self.group.counter, self.group.config.run.episodes
-        counter.episode_progress = self.episodes.count / episodes if episodes else 0
+        counter = self.group.counter
+        counter.episodes = self.episodes.count
         if counter.progress() >= 1:
             self.stop_reason = "episodes done" if counter.episode_progress >= 1 else "steps done"
 

@@ -11,7 +11,7 @@ from unity_rl.spec import Step, behavior_of
 class StepCounter:
     def __init__(self, config: Config, done: Mapping[str, int]) -> None:
         self.done = Counter(done)
-        self.episode_progress = 0.0  # for a run whose length is in episodes
+        self.episodes = 0  # for a run whose length is in episodes
         self._config = config
         self._limits: dict[str, int | None] = {}
 
@@ -27,6 +27,10 @@ class StepCounter:
         """Of `max_steps`, for the behaviour which is furthest from its own; 0 if one has none."""
         names = self._limits if behaviors is None else behaviors
         return min((self.done[n] / limit if (limit := self._limits.get(n)) else 0.0 for n in names), default=0.0)
+
+    @property
+    def episode_progress(self) -> float:
+        return self.episodes / self._config.run.episodes if self._config.run.episodes else 0
 
     def progress(self, behaviors: Iterable[str] | None = None) -> float:
         """The share of their learning that these behaviours, or all, have done. The first limit to be met counts."""

@@ -134,8 +134,7 @@ class TrainerGroup:
         return latest
 
     def export(self, model_format: int = 3, best: bool = False) -> dict[str, list[bytes]]:
-        exported = (trainer.export(model_format, best, self.config.run.sample) for trainer in self.trainers)
-        return {name: models for own in exported for name, models in own.items()}
+        return export_all(self.trainers, model_format, best, self.config.run.sample)
 
     def policy(self, env: Env | None = None, best: bool = False) -> Policy:
         """The policies without exploration, as the very models that Unity would get."""
@@ -199,6 +198,10 @@ class TrainerGroup:
         self.self_play.add_members(self.trainers)
         for trainer in self.trainers:
             self._note_if_finished(trainer)
+
+
+def export_all(trainers: Sequence[TeamTrainer], model_format: int, best: bool, sample: bool) -> dict[str, list[bytes]]:
+    return {name: own for trainer in trainers for name, own in trainer.export(model_format, best, sample).items()}
 
 
 def survey_and_build(

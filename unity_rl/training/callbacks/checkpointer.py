@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,12 +10,21 @@ from unity_rl.config.arguments import as_resolved
 from unity_rl.errors import UnityRLError
 from unity_rl.files import unless_held
 from unity_rl.runs.checkpoints import Saver
-from unity_rl.runs.folder import STALE_MODEL, write_models
+from unity_rl.runs.folder import RunFolder, write_models
 from unity_rl.runs.plan import Plan
 from unity_rl.training.imitation import NoScene
 from unity_rl.training.runner import Callback, Runner
+from unity_rl.training.team_trainer import TeamTrainer
+from unity_rl.training.trainer_group import export_all
 
 log = logging.getLogger(__name__)
+
+
+def write_run_models(folder: RunFolder, trainers: Sequence[TeamTrainer], sample: bool) -> list[Path]:
+    """The latest policies, then the best. Returns the files of the best that are now up to date."""
+    remedy = "It is out of date until the next save, or `unity-rl export`."
+    write_models(folder.final, export_all(trainers, 3, best=False, sample=sample), remedy)
+    return write_models(folder.path, export_all(trainers, 3, best=True, sample=sample), remedy)
 
 
 class Checkpointer(Callback):
@@ -56,21 +66,17 @@ class Checkpointer(Callback):
             self._loss = "The latest state is saved, but its models are not written."
         with unless_held():
             folder.write_status(runner.status())
-        write_models(folder.final, group.export(), STALE_MODEL)
-        self.models = write_models(folder.path, group.export(best=True), STALE_MODEL)
+        self.models = write_run_models(folder, group.trainers, group.config.run.sample)
         self._due, self._saved_trainers = time.monotonic() + group.config.run.checkpoint_seconds, len(group.trainers)
         runner.wants_checkpoint = False
 
     def _describe(self) -> None:
         config, folder, settings, counts = self.group.config, self.runner.folder, {}, {}
         for trainer in self.group.trainers:
+            own = {"algo": trainer.plan.algo, **trainer.plan.settings.model_dump(mode="json")}
             for role, actor in zip(trainer.team.roles, trainer.algorithm.actors, strict=True):
                 for spec in role.brains:
-                    settings[spec.behavior] = {
-                        "algo": trainer.plan.algo,
-                        **trainer.plan.settings.model_dump(mode="json"),
-                    }
-                    counts[spec.behavior] = actor.copies
+                    settings[spec.behavior], counts[spec.behavior] = own, actor.copies
         resolved = as_resolved(config.replace(run={"id": folder.path.name}), settings)
         if isinstance(self.runner.env, NoScene) and "path" not in config.env.model_fields_set:
             resolved["env"] = config.env.model_dump(mode="json", exclude_defaults=True)
