@@ -280,6 +280,12 @@ class Actions:
         return cls(np.zeros((*shape, spec.continuous), np.float32), np.zeros((*shape, len(spec.branches)), np.int64))
 
     @classmethod
+    def idle(cls, spec: ActionSpec, allowed: Array) -> "Actions":
+        """Zeros, and the first allowed choices."""
+        continuous = np.zeros((len(allowed), spec.continuous), np.float32)
+        return cls(continuous, best_allowed(spec, np.zeros(allowed.shape), allowed))
+
+    @classmethod
     def random(cls, spec: ActionSpec, allowed: Array, rng: np.random.Generator) -> "Actions":
         """Uniform over [-1, 1] and over the allowed choices."""
         continuous = rng.uniform(-1, 1, (len(allowed), spec.continuous)).astype(np.float32)

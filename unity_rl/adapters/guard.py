@@ -13,18 +13,7 @@ from unity_rl.adapters.base import Env
 from unity_rl.adapters.pool import Pool
 from unity_rl.errors import BadInputError, RunError, suggest
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import (
-    Actions,
-    Array,
-    BrainSpec,
-    BrainStep,
-    Parameters,
-    Records,
-    SensorSpec,
-    Step,
-    best_allowed,
-    local_id,
-)
+from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Parameters, Records, SensorSpec, Step, local_id
 
 log = logging.getLogger(__name__)
 CAMERA_TRIAL_STEPS, CAMERA_TRIAL_SECONDS = 200, 5.0
@@ -113,8 +102,7 @@ class Guard(Env):
             raise BadInputError(f"A discrete action for {spec.name} lies outside its {spec.actions}.")
         if kept is None:
             return given
-        actions = Actions.zeros(spec.actions, len(decisions))
-        actions.discrete[:] = best_allowed(spec.actions, np.zeros(decisions.allowed.shape), decisions.allowed)
+        actions = Actions.idle(spec.actions, decisions.allowed)
         actions.continuous[kept], actions.discrete[kept] = given.continuous, given.discrete
         return actions
 

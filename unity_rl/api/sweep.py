@@ -13,7 +13,7 @@ from typing import Any
 from unity_rl.adapters.extra import require
 from unity_rl.adapters.opening import check_players, speaks_unity
 from unity_rl.config import brains as routing
-from unity_rl.config.arguments import ARGUMENT_KEYS
+from unity_rl.config.arguments import as_overrides
 from unity_rl.config.loading import load_config, load_job
 from unity_rl.config.sweeps import Source, SweepSettings, split_sweep
 from unity_rl.errors import BadInputError
@@ -61,8 +61,8 @@ def sweep(
 ) -> Sweep:
     """Train each variant of `config` with several seeds, and rank them. `vary` gives dotted keys a list or a range."""
     named = {"sweep.seeds": seeds, "sweep.samples": samples, "sweep.jobs": jobs, "sweep.ray": ray}
-    given = named | {ARGUMENT_KEYS["run_id"]: run_id, ARGUMENT_KEYS["results_dir"]: results_dir}
-    overrides = {**(settings or {}), **{key: value for key, value in given.items() if value is not None}}
+    overrides = as_overrides(settings, run_id=run_id, results_dir=results_dir)
+    overrides |= {key: value for key, value in named.items() if value is not None}
     own, source, overrides = split_sweep(config, overrides | {f"sweep.vary.{k}": v for k, v in (vary or {}).items()})
     with speaking(quiet), contextlib.ExitStack() as stack:
         variants, configs = _plan(own, source, overrides)

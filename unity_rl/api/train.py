@@ -11,7 +11,8 @@ import torch
 
 from unity_rl.adapters.opening import open_players
 from unity_rl.api.export import LEGACY_NOTE
-from unity_rl.config.arguments import read_job, with_length
+from unity_rl.config.arguments import as_overrides, with_length
+from unity_rl.config.loading import load_job
 from unity_rl.config.mlagents.translation import Mode
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.evaluation.gifs import choose_view
@@ -94,7 +95,7 @@ def train(
     """
     named = {"env": env, "algo": algo, "steps": steps, "seed": seed, "run_id": run_id, "results_dir": results_dir}
     with speaking(quiet), recorded() as said:
-        job = read_job(config, settings, **named, num_envs=num_envs, demos=demos)
+        job = load_job(config, as_overrides(settings, **named, num_envs=num_envs, demos=demos))
         job.speak()
         flags = Mode(resume, force, inference, deterministic)
         given, mode = settle_mode(job, flags, bool((settings or {}).get("run.initialize_from")))

@@ -178,13 +178,7 @@ def evaluate(
     """Score a run or ONNX files, or play two against each other."""
     if not against and len(source) == 2 and not any(name.lower().endswith(".onnx") for name in source):
         source, against = source[:1], source[1:]
-    named: dict[str, Any] = {
-        "episodes": episodes,
-        "max_steps": max_steps,
-        "realtime": realtime,
-        "sample": sample,
-        "final": final,
-    }
+    named = {name: context.params[name] for name in ("episodes", "max_steps", "realtime", "sample", "final")}
     settings = _settings(context, assignments)
     result = unity_rl.evaluate(source, against=against or None, env=env, seed=seed, **named, settings=settings)
     outcomes = result.outcomes if against else {}
@@ -221,14 +215,7 @@ def record(
     assignments: Set = None,
 ) -> None:
     """Record a run or ONNX files as a GIF, or as a Unity demonstration."""
-    named: dict[str, Any] = {
-        "out": out,
-        "demo": demo,
-        "episodes": episodes,
-        "above": above,
-        "sample": sample,
-        "final": final,
-    }
+    named = {name: context.params[name] for name in ("out", "demo", "episodes", "above", "sample", "final")}
     result = unity_rl.record(source, env=env, seed=seed, **named, settings=_settings(context, assignments))
     count = len(result.returns)
     _say(f"Wrote {result.path}: {count} episode(s), mean return {sum(result.returns) / count:.4g}")
@@ -245,12 +232,8 @@ def export(
     sample: Sample = None,
 ) -> None:
     """Write a run's ONNX files again, from its checkpoint."""
-    _say(
-        *(
-            f"Model for Unity: {path}"
-            for path in unity_rl.export(run, out, format=model_format, final=final, sample=sample)
-        )
-    )
+    paths = unity_rl.export(run, out, format=model_format, final=final, sample=sample)
+    _say(*(f"Model for Unity: {path}" for path in paths))
 
 
 @app.command(epilog=_PLAYER_ARGUMENTS)

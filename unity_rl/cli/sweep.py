@@ -1,6 +1,6 @@
 """The `sweep` command."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Context, Option
@@ -37,17 +37,11 @@ def sweep(
     assignments: Set = None,
 ) -> None:
     """Train variants of the settings with several seeds each, and rank them."""
+    from unity_rl.config.arguments import as_overrides
     from unity_rl.config.loading import parse_assignments
 
-    flags = {"env.path": env, "agent.algo": algo, "run.steps": steps, "run.seed": seed}
-    settings = _settings(context, assignments) | {key: value for key, value in flags.items() if value is not None}
-    named: dict[str, Any] = {
-        "seeds": seeds,
-        "samples": samples,
-        "jobs": jobs,
-        "run_id": run_id,
-        "results_dir": results_dir,
-    }
+    settings = as_overrides(_settings(context, assignments), env=env, algo=algo, steps=steps, seed=seed)
+    named = {name: context.params[name] for name in ("seeds", "samples", "jobs", "run_id", "results_dir")}
     # A bare key is given an empty value, so that its refusal speaks of varying and not of --set.
     varied = parse_assignments(text if "=" in text else f"{text}=" for text in vary or [])
     result = unity_rl.sweep(config, vary=varied, **named, ray=address, settings=settings, resume=resume, force=force)

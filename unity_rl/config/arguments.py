@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from unity_rl.config import brains as routing
-from unity_rl.config.loading import Job, load_job
+from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike
 from unity_rl.scenes import SCENES
@@ -24,18 +24,12 @@ ARGUMENT_KEYS = {
 }
 
 
-def read_job(source: PathLike | Mapping[str, Any] | None, settings: Mapping[str, Any] | None, **arguments: Any) -> Job:
-    """Named arguments override `settings`, which override the source. An argument that is None was not given."""
-    named = {ARGUMENT_KEYS[name]: value for name, value in arguments.items() if value is not None}
-    return load_job(source, {**(settings or {}), **named})
-
-
-def read_config(
-    source: PathLike | Mapping[str, Any] | None, settings: Mapping[str, Any] | None, **arguments: Any
-) -> Config:
-    job = read_job(source, settings, **arguments)
-    job.speak()
-    return job.config
+def as_overrides(settings: Mapping[str, Any] | None, **arguments: Any) -> dict[str, Any]:
+    """By dotted key. Named arguments override `settings`, and one that is None was not given."""
+    return {
+        **(settings or {}),
+        **{ARGUMENT_KEYS[name]: value for name, value in arguments.items() if value is not None},
+    }
 
 
 def preset(config: Config) -> Mapping[str, Any]:
@@ -67,7 +61,7 @@ def with_length(config: Config) -> Config:
 def configure(
     source: PathLike | Mapping[str, Any] | None, settings: Mapping[str, Any] | None, **arguments: Any
 ) -> Config:
-    return with_length(read_config(source, settings, **arguments))
+    return with_length(load_config(source, as_overrides(settings, **arguments)))
 
 
 def as_resolved(config: Config, trained: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

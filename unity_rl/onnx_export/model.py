@@ -16,7 +16,7 @@ from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, best_allowed
 # Where our models keep their samples while Unity's outputs hold the best action. Unity reads no such name.
 SPARE_SAMPLES = {"continuous": "continuous_samples", "discrete": "discrete_samples"}
 SAMPLED_FORM = ("unity-rl plays", "samples")  # the metadata of a model that is meant to sample in Unity
-_RANDOM_OPERATORS = {"Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+RANDOM_OPERATORS = {"Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
@@ -56,7 +56,7 @@ class Model:
         self.meant_to_sample = SAMPLED_FORM in ((entry.key, entry.value) for entry in proto.metadata_props)
         self._random = {"epsilon"}  # the tensors that depend on chance
         for node in graph.node:
-            if node.op_type in _RANDOM_OPERATORS or self._random.intersection(node.input):
+            if node.op_type in RANDOM_OPERATORS or self._random.intersection(node.input):
                 self._random.update(node.output)
         produced = weights | {output for node in graph.node for output in node.output}
         for output in [output for output in graph.output if output.name not in produced]:

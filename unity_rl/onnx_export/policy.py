@@ -8,7 +8,7 @@ from unity_rl.errors import BadInputError
 from unity_rl.experience.slots import SlotAssignment
 from unity_rl.experience.team import Role, Team
 from unity_rl.onnx_export.model import Model
-from unity_rl.spec import Actions, Array, BrainSpec, Records, Step, best_allowed
+from unity_rl.spec import Actions, Array, BrainSpec, Records, Step
 
 
 def require_fit(model: Model, spec: BrainSpec) -> None:
@@ -73,8 +73,7 @@ class Policy:
     def _decide(self, models: Sequence[Model], spec: BrainSpec, decisions: Records, slots: Array | None) -> Actions:
         if len(models) == 1:
             return self._run(models[0], spec, decisions)
-        actions = Actions.zeros(spec.actions, len(decisions))
-        actions.discrete[:] = best_allowed(spec.actions, np.zeros(decisions.allowed.shape), decisions.allowed)
+        actions = Actions.idle(spec.actions, decisions.allowed)
         for slot, model in enumerate(models):
             if len(rows := np.flatnonzero(slots == slot)):
                 own = self._run(model, spec, decisions.take(rows))

@@ -7,10 +7,8 @@ import numpy as np
 import onnx
 
 from unity_rl.errors import BadInputError
-from unity_rl.onnx_export.model import Model
+from unity_rl.onnx_export.model import RANDOM_OPERATORS, Model
 from unity_rl.spec import Array
-
-_RANDOM = frozenset({"Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"})
 
 
 class Trace:
@@ -22,7 +20,7 @@ class Trace:
         self._numbers: dict[Hashable, int] = {}
         self._computations = {weight.name: self._number(_content(weight)) for weight in graph.initializer}
         for node in graph.node:
-            if node.op_type not in _RANDOM and self.constants.issuperset(filter(None, node.input)):
+            if node.op_type not in RANDOM_OPERATORS and self.constants.issuperset(filter(None, node.input)):
                 self.constants.update(node.output)
             for position, output in enumerate(node.output):
                 self._computations[output] = self._identify(node, position)
@@ -37,7 +35,7 @@ class Trace:
     def _identify(self, node: onnx.NodeProto, position: int) -> int:
         if node.op_type == "Identity" and node.input:
             return self.computation(node.input[0])
-        if node.op_type in _RANDOM:  # each draws for itself
+        if node.op_type in RANDOM_OPERATORS:  # each draws for itself
             return self._number(node.output[position])
         if node.op_type == "Constant" and [attribute.name for attribute in node.attribute] == ["value"]:
             return self._number(_content(node.attribute[0].t))

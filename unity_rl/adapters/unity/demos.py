@@ -17,7 +17,7 @@ from mlagents_envs.communicator_objects.unity_rl_output_pb2 import UnityRLOutput
 from unity_rl.adapters.guard import find_bad_numbers
 from unity_rl.adapters.unity import modern
 from unity_rl.adapters.unity.observations import order_dependent
-from unity_rl.adapters.unity.records import decode_records
+from unity_rl.adapters.unity.records import decode_records, varint
 from unity_rl.errors import BadInputError, PlayerError
 from unity_rl.files import PathLike, user_path, write_atomically
 from unity_rl.scenes.player import modern_wire
@@ -228,12 +228,8 @@ def read_demos(place: PathLike, settings: EnvSettings | None = None) -> list[Dem
 
 
 def _delimited(message: Any) -> bytes:
-    body, prefix = message.SerializeToString(), bytearray()
-    size = len(body)
-    while size >= 0x80:
-        prefix.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*prefix, size]) + bytes(body)
+    body: bytes = message.SerializeToString()
+    return varint(len(body)) + body
 
 
 def encode_record(spec: BrainSpec, record: Records, done: bool, previous: Actions) -> bytes:

@@ -29,11 +29,12 @@ _LIST_ITEM, _ALL_AS_FLOATS, _CONTINUOUS, _DISCRETE = 1, 1, 6, 7  # field numbers
 _VARINT_SHIFTS, _VARINT_FLAGS = np.array([0, 7, 14]), np.array([0x80, 0x80, 0])
 
 
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + varint(number >> 7)
+
+
 def _field_header(number: int, size: int) -> bytes:
-    header = [number << 3 | 2]
-    while size > 0x7F:
-        header, size = [*header, size & 0x7F | 0x80], size >> 7
-    return bytes([*header, size])
+    return bytes([number << 3 | 2]) + varint(size)
 
 
 def _as_list(records: Sequence[Any]) -> bytes:

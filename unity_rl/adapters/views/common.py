@@ -4,19 +4,13 @@ import numpy as np
 
 from unity_rl.adapters.base import Env
 from unity_rl.errors import RunError
-from unity_rl.spec import Actions, Array, Step, best_allowed
+from unity_rl.spec import Actions, Array, Step
 
 MAX_SILENT_EXCHANGES = 20_000
 
 
 def idle_actions(env: Env, step: Step) -> dict[str, Actions]:
-    """Zeros, and the first allowed choices, for every deciding agent."""
-    actions = {}
-    for name, (_, decisions) in step.brains.items():
-        spec, count = env.brains[name].actions, len(decisions)
-        choices = best_allowed(spec, np.zeros(decisions.allowed.shape), decisions.allowed)
-        actions[name] = Actions(np.zeros((count, spec.continuous), np.float32), choices)
-    return actions
+    return {name: Actions.idle(env.brains[name].actions, own.decisions.allowed) for name, own in step.brains.items()}
 
 
 def check_patience(exchanges: int, awaited: str, remedy: str) -> None:
