@@ -43,8 +43,10 @@ class Lessons(Callback):
                 trainer.best = None  # scores from another lesson say nothing about this one
 
     def on_evaluation(self, evaluation: Evaluation, scalars: Scalars) -> None:
+        stats = {f"Evaluation/{name}": value for name, value in evaluation.stats.items()}
+        self._curriculum.observe(None, stats)  # once, not for each behaviour: each time moves a smoothed measure
         for behavior, own in scalars.items():
-            self._curriculum.observe(behavior, own)
+            self._curriculum.observe(behavior, {tag: value for tag, value in own.items() if tag not in stats})
         self._curriculum.check_measures()
 
     def allows_early_stop(self) -> bool:
