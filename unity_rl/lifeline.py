@@ -1,8 +1,16 @@
 """Lets a helper process notice that its parent is gone: the pipe on its standard input closes, however that ends."""
 
 import os
+import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import IO, Any
+
+
+def start_helper(command: Sequence[Any], output: IO[bytes] | int, **options: Any) -> "subprocess.Popen[bytes]":
+    """With that pipe, and out of reach of Ctrl-C, which is for the parent: it then stops each helper once."""
+    options |= {"start_new_session": True, "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)}
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, **options)
 
 
 def when_input_closes(react: Callable[[], object]) -> None:

@@ -133,9 +133,8 @@ def _check_fits_a_sweep(config: Config) -> None:
 
 def _choose_path(source: Source, config: Config) -> Path:
     stem = user_path(source).stem if isinstance(source, str | os.PathLike) else None
-    return path_of_id(
-        config.run.id or safe_name(f"{stem}-sweep" if stem else "sweep"), user_path(config.run.results_dir)
-    )
+    name = config.run.id or safe_name(f"{stem}-sweep" if stem else "sweep")
+    return path_of_id(name, user_path(config.run.results_dir))
 
 
 def _conclude(folder: SweepFolder) -> Sweep:

@@ -26,10 +26,8 @@ ARGUMENT_KEYS = {
 
 def as_overrides(settings: Mapping[str, Any] | None, **arguments: Any) -> dict[str, Any]:
     """By dotted key. Named arguments override `settings`, and one that is None was not given."""
-    return {
-        **(settings or {}),
-        **{ARGUMENT_KEYS[name]: value for name, value in arguments.items() if value is not None},
-    }
+    named = {ARGUMENT_KEYS[name]: value for name, value in arguments.items() if value is not None}
+    return {**(settings or {}), **named}
 
 
 def preset(config: Config) -> Mapping[str, Any]:

@@ -15,6 +15,7 @@ from unity_rl.files import PathLike, user_path
 from unity_rl.settings.section import Key, Section, Whole, setting, validate
 
 MAX_TRIALS = 10_000
+TRIAL_KEYS = ("run.seed", "run.id", "run.results_dir")  # what the seeds of one experiment differ in
 Source = PathLike | Mapping[str, Any] | None
 
 
@@ -71,7 +72,7 @@ class SweepSettings(Section):
 
     @staticmethod
     def _axis(key: str, values: Any) -> list[Any] | Range:
-        if key in ("run.seed", "run.id", "run.results_dir"):
+        if key in TRIAL_KEYS:
             raise BadInputError(f"The sweep sets {key} for each trial, so it cannot be varied. For seeds, use --seeds.")
         if isinstance(values, Mapping) and "." in key:
             return validate(Range, values, ("sweep", "vary", key))

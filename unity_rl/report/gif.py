@@ -11,11 +11,8 @@ from PIL import Image
 
 from unity_rl.errors import RunError
 from unity_rl.files import write_atomically
-from unity_rl.report.chart import Chart
 from unity_rl.report.palette import Palette
 from unity_rl.spec import Array
-
-__all__ = ["Chart", "GifFile", "Reel", "picture_of"]
 
 SMALL_SIDE, LARGE_SIDE = 240, 480
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from unity_rl.errors import BadInputError
-from unity_rl.lifeline import when_input_closes
+from unity_rl.lifeline import start_helper, when_input_closes
 from unity_rl.report.metrics import read_metrics
 from unity_rl.report.plots import draw_runs, plain_text
 
@@ -35,13 +35,7 @@ def check_display() -> None:
 
 class LiveWindow:
     def __init__(self, metrics_file: Path, title: str) -> None:
-        self._process = subprocess.Popen(
-            [*_COMMAND, str(metrics_file.absolute()), title],
-            stdin=subprocess.PIPE,  # closes when this process ends, however it ends
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl+C is for the trainer
-        )
+        self._process = start_helper([*_COMMAND, str(metrics_file.absolute()), title], subprocess.DEVNULL)
 
     def close(self) -> None:
         try:

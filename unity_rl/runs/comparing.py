@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from unity_rl.config.sweeps import TRIAL_KEYS
 from unity_rl.config.yaml_reader import read_document
 from unity_rl.errors import BadInputError
 from unity_rl.files import write_atomically
@@ -22,7 +23,6 @@ from unity_rl.runs import migrations
 from unity_rl.runs.folder import RunFolder, read_versioned
 
 log = logging.getLogger(__name__)
-_OWN_KEYS = ("run.seed", "run.id", "run.results_dir")  # what the seeds of one experiment differ in
 MAX_SHOWN_KEYS = 4
 
 
@@ -72,7 +72,7 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 def group_by_settings(folders: Sequence[RunFolder]) -> list[Group]:
     alike: dict[str, list[RunFolder]] = {}
     for folder in {folder.path.resolve(): folder for folder in folders}.values():
-        flat = {k: v for k, v in _flattened(read_document(folder.config_file).values or {}) if k not in _OWN_KEYS}
+        flat = {k: v for k, v in _flattened(read_document(folder.config_file).values or {}) if k not in TRIAL_KEYS}
         alike.setdefault(json.dumps(flat, sort_keys=True), []).append(folder)
     settings = [json.loads(text) for text in alike]
     shared = [key for key in (settings[0] if settings else ()) if all(key in own for own in settings)]

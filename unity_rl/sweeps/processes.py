@@ -1,13 +1,13 @@
 """Runs trials in processes of their own, so that a crash takes only one."""
 
 import logging
-import subprocess
 import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from unity_rl.lifeline import start_helper
 from unity_rl.runs.comparing import best_score
 from unity_rl.sweeps.folder import Trial
 
@@ -21,16 +21,9 @@ class TrialProcess:
     def __init__(self, trial: Trial, program: Sequence[str], directory: Path) -> None:
         self.trial = trial
         trial.mark("unfinished")
+        command = [sys.executable, *program, trial.sweep, trial.variant.name, str(trial.seed)]
         with trial.file(".log").open("ab") as output:
-            self._process = subprocess.Popen(
-                [sys.executable, *program, trial.sweep, trial.variant.name, str(trial.seed)],
-                cwd=directory,
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,  # Ctrl-C is for the sweep, which then stops each trial once
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            )
+            self._process = start_helper(command, output, cwd=directory)
 
     def has_ended(self) -> bool:
         if (status := self._process.poll()) is None:

@@ -25,7 +25,7 @@ from unity_rl.report.metrics import read_metrics
 from unity_rl.report.plots import WINDOW
 from unity_rl.runs.comparing import best_score
 from unity_rl.sweeps import processes
-from unity_rl.sweeps.folder import SweepFolder, Trial
+from unity_rl.sweeps.folder import Status, SweepFolder, Trial
 
 RUNGS = (25, 50)  # percentages of a run's steps, at each of which the worse half is stopped
 POLL_SECONDS = 2.0
@@ -80,17 +80,17 @@ class _Job:
 
 class _Announcer(tune.Callback):  # type: ignore[misc]
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        for own in trial.config["job"].trials:
-            if own.status == "unfinished":
-                own.mark("stopped early")
-            processes.announce(own)
+        self._conclude(trial.config["job"], "stopped early")
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         cause = str(trial.get_error() or "no cause given").strip().splitlines()[-1]
-        for own in trial.config["job"].trials:
-            if own.status == "unfinished":
-                own.mark("failed", f"Ray lost it: {cause}")
-            processes.announce(own)
+        self._conclude(trial.config["job"], "failed", f"Ray lost it: {cause}")
+
+    def _conclude(self, job: _Job, status: Status, cause: str = "") -> None:
+        for trial in job.trials:
+            if trial.status == "unfinished":
+                trial.mark(status, cause)
+            processes.announce(trial)
 
 
 def check_shared(results: Path) -> None:

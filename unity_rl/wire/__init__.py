@@ -8,7 +8,7 @@ GRPC_OPTIONS = [
 ]
 MODERN_METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
 LEGACY_METHOD = "/communicator_objects.UnityToExternal/Exchange"
-OK, CLOSING = 200, 400
+OK = 200
 STEP, RESET, QUIT = 0, 1, 2
 LAST_HWC_PACKAGE = (4, 0, 0)  # later ones write an uncompressed image's floats channels first
 

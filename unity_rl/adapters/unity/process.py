@@ -12,6 +12,7 @@ from pathlib import Path
 
 from unity_rl.errors import BadInputError
 from unity_rl.files import user_path
+from unity_rl.lifeline import start_helper
 
 SUFFIXES = {"linux": (".x86_64", ".x86"), "darwin": (".app",), "win32": (".exe", ".cmd")}
 KNOWN_SUFFIXES = {suffix for suffixes in SUFFIXES.values() for suffix in suffixes}
@@ -92,18 +93,9 @@ class PlayerProcess:
         environment = dict(os.environ)
         for variable in ("no_proxy", "no_grpc_proxy"):  # a proxy would capture the player's call to localhost
             environment[variable] = ",".join(filter(None, [environment.get(variable), "localhost,127.0.0.1,::1"]))
-        apart = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)  # Ctrl-C is for the trainer, which closes players
         watchdog = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py"))]
         with self._logs[1].open("wb") as output:
-            self._process = subprocess.Popen(
-                [*watchdog, *command],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env=environment,
-                start_new_session=True,
-                creationflags=apart,
-            )
+            self._process = start_helper([*watchdog, *command], output, env=environment)
 
     def exit_status(self) -> int | None:
         return self._process.poll()

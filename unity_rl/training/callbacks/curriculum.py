@@ -71,9 +71,8 @@ class Curriculum:
             for lesson in lessons
             if lesson.completion_criteria
         ]
-        windows: dict[
-            str | None, int
-        ] = {}  # as in mlagents-learn, a behaviour's longest minimum serves all its lessons
+        # As in mlagents-learn, a behaviour's longest minimum serves all its lessons.
+        windows: dict[str | None, int] = {}
         for _, criteria in self._criteria:
             windows[criteria.behavior] = max(windows.get(criteria.behavior, 1), criteria.min_lesson_length)
         self._courses = {name: _Course(own, windows, saved.get(name, {})) for name, own in config.curriculum.items()}

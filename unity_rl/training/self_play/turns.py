@@ -43,9 +43,7 @@ class SelfPlay:
         self._described = 0  # brains
         self._opposing: set[str] = set()  # the brains that opponents play
         self._opponents: dict[str, Policy] = {}  # by behaviour
-        self._interrupted: list[
-            int
-        ] = []  # agents whose side has just stopped learning, in the middle of their episodes
+        self._interrupted: list[int] = []  # agents whose side has just stopped learning, in mid-episode
 
     def add_members(self, trainers: Sequence[TeamTrainer]) -> None:
         """Call it whenever a brain has appeared."""
