@@ -160,13 +160,13 @@ def test_a_broken_image_names_its_sensor(broken):
         seen(broken)
 
 
-def test_record_only_cameras_are_decoded_only_while_filming():
+def test_record_only_cameras_are_decoded_only_while_recording():
     agent = record(0, *(camera(FILES[:1], (3, 4, 5), name) for name in ("Eye", "RecordingCamera", "TopView")))
     with playing(first(agent), later(agent), settings={"record_only": ["Top*"]}) as (env, _):
         step = env.reset()
         assert env.brains[BRAIN].sensed == [0]
         assert all(values.any() for values in step.brains[BRAIN].decisions.observations)
-        env.filming = False
+        env.recording = False
         step = env.step(idle(env, step))
     assert [values.any() for values in step.brains[BRAIN].decisions.observations] == [True, False, False]
 

@@ -271,7 +271,7 @@ def test_a_legacy_build_trains_and_its_export_says_what_loads_it(capsys):
     assert Model(path).inputs == {"vector_observation": (24,)}
 
 
-def test_a_gymnasium_environment_trains_and_is_filmed(monkeypatch):
+def test_a_gymnasium_environment_trains_and_is_recorded(monkeypatch):
     pytest.importorskip("gymnasium")
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     run = unity_rl.train(env="gym:CartPole-v1", algo="dqn", steps=60, settings={"eval.max_steps": 50})

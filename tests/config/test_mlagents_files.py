@@ -51,7 +51,7 @@ def cli(tmp_path, monkeypatch, capsys):
     return run
 
 
-def learner(job, behavior="A"):
+def resolved(job, behavior="A"):
     return routing.settings_for(job.config, behavior, routing.asked_algorithm(job.config, behavior))
 
 
@@ -68,7 +68,7 @@ def test_unitys_own_files_load_without_a_warning():
 
 def test_what_is_left_out_takes_upstreams_defaults(load):
     job = load("behaviors: {A: {}, B: {trainer_type: sac}}")
-    ppo, sac, run = learner(job), learner(job, "B"), job.config.run
+    ppo, sac, run = resolved(job), resolved(job, "B"), job.config.run
     assert (ppo.batch_size, ppo.rollout_size, ppo.epochs, ppo.horizon) == (1024, 10240, 3, 64)
     assert (ppo.actor_lr, ppo.critic_lr, ppo.entropy_bonus, ppo.gae_lambda) == (3e-4, 3e-4, 5e-3, 0.95)
     assert (ppo.lr_schedule, ppo.clip_schedule, ppo.entropy_schedule, ppo.normalize) == (*["linear"] * 3, False)
@@ -94,7 +94,7 @@ def test_stated_keys_keep_their_meaning(load):
         engine_settings: {time_scale: 5, no_graphics: true}
         torch_settings: {device: cpu}
     """)
-    ppo, sac, env = learner(job), learner(job, "B"), job.config.env
+    ppo, sac, env = resolved(job), resolved(job, "B"), job.config.env
     assert (ppo.entropy_schedule, ppo.clip_schedule, ppo.rollout_size) == ("constant", "linear", 2000)
     assert ppo.actor_layers == ppo.critic_layers == (32, 32, 32)
     assert routing.step_limit(job.config, "A") == 5_000_000
@@ -119,7 +119,7 @@ def test_memory_signals_and_cloning_are_translated(load):
             trainer_type: sac
             reward_signals: {gail: {demo_path: b.demo, gamma: 0.8, use_actions: true}}
     """)
-    a, b = learner(job), learner(job, "B")
+    a, b = resolved(job), resolved(job, "B")
     assert (a.memory.size, a.memory.sequence_length, a.gamma, a.extrinsic_strength) == (16, 64, 0.9, 0.5)
     assert (a.curiosity.strength, a.curiosity.layers, a.curiosity.lr) == (0.1, (32, 32), 3e-4)
     assert (a.rnd.layers, a.rnd.lr, a.rnd.normalize, a.gail) == ((8, 8, 8), 1e-4, True, None)
@@ -181,16 +181,19 @@ def test_default_settings_serve_listed_and_unlisted_behaviours(load):
           A: {hyperparameters: {learning_rate_schedule: constant}, self_play: {save_steps: 99}}
           B: {trainer_type: sac, network_settings: {num_layers: 1}, self_play: null}
     """)
-    assert (learner(job).batch_size, learner(job).entropy_schedule) == (64, "linear")  # as upstream completes it
+    assert (resolved(job).batch_size, resolved(job).entropy_schedule) == (
+        64,
+        "linear",
+    )  # as upstream completes it
     assert routing.regime_of(job.config, "A").self_play.team_change == 50
-    assert (learner(job, "B").batch_size, learner(job, "B").actor_layers) == (64, (16,))
+    assert (resolved(job, "B").batch_size, resolved(job, "B").actor_layers) == (64, (16,))
     assert routing.regime_of(job.config, "B").self_play is None
-    assert learner(job, "Unlisted").entropy_bonus == 0.1
+    assert resolved(job, "Unlisted").entropy_bonus == 0.1
 
 
 def test_our_other_algorithms_keep_their_own_defaults(load):
     job = load("behaviors: {A: {trainer_type: td3, hyperparameters: {tau: 0.1, noise_scale: 0.5}}}")
-    assert (learner(job).tau, learner(job).noise_scale, learner(job).actor_lr) == (0.1, 0.5, 5e-4)
+    assert (resolved(job).tau, resolved(job).noise_scale, resolved(job).actor_lr) == (0.1, 0.5, 5e-4)
     with pytest.raises(BadInputError, match=r"hyperparameters\.beta is not supported: dqn has no such"):
         load("behaviors: {A: {trainer_type: dqn, hyperparameters: {beta: 0.1}}}")
 
@@ -199,7 +202,7 @@ def test_flags_reach_into_each_behaviour(load):
     text = "behaviors: {A: {hyperparameters: {beta: 0.1}, self_play: {window: 3}}, B: {}}"
     job = load(text, agent__gamma="0.5", agent__self_play__swap_steps="7", run__steps="9", brains__B__frozen="b.onnx")
     regime = routing.regime_of(job.config, "A")
-    assert (learner(job).gamma, regime.self_play.window, regime.self_play.swap_steps) == (0.5, 3, 7)
+    assert (resolved(job).gamma, regime.self_play.window, regime.self_play.swap_steps) == (0.5, 3, 7)
     assert (regime.max_steps, job.config.brains["B"]) == (None, {"frozen": "b.onnx"})
     job = load(text, agent__algo="ddpg")
     assert routing.asked_algorithm(job.config, "A") == "ddpg"

@@ -119,7 +119,7 @@ def test_players_with_the_same_local_ids_and_groups_stay_apart():
 
 
 @pytest.mark.parametrize(("behaviors", "after"), [("A", []), ("AB", [(20, 2, 21, GAMMA)])])
-def test_a_model_switch_ends_the_stream_under_the_old_behaviour(behaviors, after):
+def test_a_model_switch_ends_the_trajectory_under_the_old_behaviour(behaviors, after):
     tape = Tape(behaviors=behaviors)
     tape.feed(Say(1, 10))
     tape.feed(Say(1, 20, brain="B"), ends=[Say(1, 11, 1)])
@@ -284,7 +284,7 @@ def test_a_second_terminal_of_one_id_is_skipped():
 
 
 @pytest.mark.parametrize(("before", "after"), [((8, 1), (32, 1)), ((8, 1), (12, 3)), ((8, 2), (64, 4))])
-def test_resized_streams_keep_their_newest_rows_and_go_on(before, after):
+def test_a_resized_buffer_keeps_its_newest_rows_and_goes_on(before, after):
     tape = Tape(capacity=before[0], buffers=before[1])
     for time in range(20):
         tape.feed(Say(1, time, time), Say(2, 100 + time, time))
@@ -480,7 +480,7 @@ class World:
 @pytest.mark.parametrize("sparse", [False, True])
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(seed=st.integers(0, 2**32), arenas=st.integers(1, 3), resets=st.sets(st.integers(1, 19), max_size=2))
-def test_random_streams_lose_no_reward_and_cross_no_episode(mode, sparse, seed, arenas, resets):
+def test_random_trajectories_lose_no_reward_and_cross_no_episode(mode, sparse, seed, arenas, resets):
     world = World(seed, 1 if mode == "ungrouped team" else arenas, mode != "ungrouped team", sparse)
     tape = Tape(None if mode == "lone" else 3)
     kinds = ["play"] * 40 + ["end"]

@@ -205,12 +205,12 @@ def test_a_recording_camera_is_declared_and_ignored():
 
 
 def test_a_model_still_plays_after_a_recording_camera_is_added():
-    plain, filmed = brain("vector", "continuous"), brain("recording", "continuous")
-    trainer, records = build_trainer("ddpg", plain), random_records(filmed, 3)
+    plain, recorded = brain("vector", "continuous"), brain("recording", "continuous")
+    trainer, records = build_trainer("ddpg", plain), random_records(recorded, 3)
     model = Model(trainer.export()["Sample"][0])
-    actions, _ = model.act(filmed, records.observations, records.allowed)
-    np.testing.assert_allclose(actions.continuous, greedy(trainer, filmed, records).continuous, atol=1e-4)
-    assert "recording camera" in model.disagreements(filmed)[0]
+    actions, _ = model.act(recorded, records.observations, records.allowed)
+    np.testing.assert_allclose(actions.continuous, greedy(trainer, recorded, records).continuous, atol=1e-4)
+    assert "recording camera" in model.disagreements(recorded)[0]
 
 
 def test_an_export_that_differs_from_torch_is_refused(monkeypatch):

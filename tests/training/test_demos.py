@@ -151,12 +151,12 @@ def test_an_action_that_the_agent_cannot_take_is_no_label(tmp_path, caplog):
     assert all((episode.actions.discrete == [1, 0]).all() for episode in file.labelled)
 
 
-def test_only_learners_that_read_actions_skip_unusable_ones(tmp_path, caplog):
+def test_only_algorithms_that_read_actions_skip_unusable_ones(tmp_path, caplog):
     caplog.set_level(logging.INFO, "unity_rl")
     spec = SCENES["grid-vector"].casts[0].spec
     demos = str(one_episode(tmp_path / "odd.demo", spec, np.zeros((8, 6)), [[1], [9], [2], [3], [5], [1], [1]]))
-    aids = {"algo": "ppo", "gail": {"demos": demos}, "cloning": {"demos": demos}}
-    unity_rl.train({"agent": aids}, env="grid-vector", steps=20, settings=BRIEF, results_dir=tmp_path)
+    imitating = {"algo": "ppo", "gail": {"demos": demos}, "cloning": {"demos": demos}}
+    unity_rl.train({"agent": imitating}, env="grid-vector", steps=20, settings=BRIEF, results_dir=tmp_path)
     assert "gail learns from 7 demonstrated" in caplog.text
     assert "cloning learns from 5 demonstrated" in caplog.text
     assert caplog.text.count("heuristic") == 1

@@ -43,7 +43,7 @@ def test_nobody_waits_for_a_slow_player_and_the_update_ratio_holds():
     assert agent.trainers[0].algorithm.updates == 2 * (agent.steps // 12)
 
 
-def test_a_copy_on_the_device_follows_the_streams_as_they_wrap():
+def test_a_copy_on_the_device_follows_the_buffer_as_it_wraps():
     env = Cues({"A": (HYBRID, 2)}, sensors=SENSORS)
     agent = make(env, "maddpg", replay_size=200, warmup_steps=10**6, more={"teams.arenas": 8})
     buffer, rng = agent.trainers[0].buffer, np.random.default_rng(0)

@@ -64,7 +64,7 @@ def play(scene, algo, exchanges, settings, **self_play):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "sac", "dqn", "ddpg", "maddpg", "mappo"])
-def test_a_symmetric_learner_sees_one_side_at_a_time(algo):
+def test_a_symmetric_trainer_sees_one_side_at_a_time(algo):
     small = {"agent.rollout_size": 12} if "ppo" in algo else {"agent.warmup_steps": 24, "agent.batch_size": 4}
     agent, turns = play("duel", algo, 12, small, save_steps=12, team_change=16, window=2)
     (trainer,), member = agent.trainers, agent.self_play.members["Duel"]
@@ -99,7 +99,7 @@ def test_opponents_are_swapped_between_the_pool_and_the_current_policy():
     assert [play("duel", "ppo", n, {}, swap_steps=12)[0].self_play.members["Duel"].played for n in (2, 3)] == [8, 0]
 
 
-def test_a_learner_that_beats_its_past_gains_what_the_past_loses():
+def test_a_policy_that_beats_its_past_gains_what_the_past_loses():
     assert expected_points(1400, 1000) == pytest.approx(10 / 11)
     settings = {"agent.rollout_size": 48, "agent.batch_size": 48, "agent.actor_lr": 0.01}
     agent, _ = play("duel", "ppo", 90, settings, play_against_latest_model_ratio=0)
@@ -108,7 +108,7 @@ def test_a_learner_that_beats_its_past_gains_what_the_past_loses():
     assert member.rating + member.first.rating == pytest.approx(2400)
 
 
-def test_the_referee_waits_for_a_groups_end_and_calls_a_time_limit_a_draw():
+def test_a_result_waits_for_a_groups_end_and_a_time_limit_is_a_draw():
     spec, results = Duel.casts[0].spec, ResultTracker()
 
     def update(ended=(), deciding=(), groups=0, **given):

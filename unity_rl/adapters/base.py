@@ -12,7 +12,7 @@ class Env(ABC):
 
     brains: dict[str, BrainSpec]  # grows as brains appear
     description: str
-    filming: bool = True  # when false, recording-only cameras are not decoded and read as zeros
+    recording: bool = True  # when false, recording-only cameras are not decoded and read as zeros
 
     @abstractmethod
     def reset(self) -> Step:

@@ -61,7 +61,7 @@ class Guard(Env):
         self.pool.close()
 
     def reset(self) -> Step:
-        self.pool.filming = self.filming
+        self.pool.recording = self.recording
         step = self._checked(self.pool.reset())
         if not self.description:
             self.description = self.pool.description
@@ -71,7 +71,7 @@ class Guard(Env):
     def receive(self) -> Step:
         if self._asked is not None or not self.description:
             raise BadInputError("receive() needs a send() before it, and reset() comes first of all.")
-        self.pool.filming = self.filming
+        self.pool.recording = self.recording
         return self._checked(self.pool.receive())
 
     def send(self, actions: Mapping[str, Actions]) -> None:
@@ -141,7 +141,7 @@ class Guard(Env):
         """A camera is on trial until it shows two different frames."""
         for index, sensor in enumerate(spec.sensors):
             key = (spec.name, index)
-            hidden = sensor.record_only and not self.filming
+            hidden = sensor.record_only and not self.recording
             rendered = sensor.pixels and not sensor.is_grid  # a grid is empty while nothing is near
             if not rendered or hidden or not len(records) or self._camera_trials.get(key, ()) is None:
                 continue

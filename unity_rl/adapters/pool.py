@@ -88,7 +88,7 @@ class Pool(Env):
         return self._merged()
 
     def _ask(self, number: int, question: Callable[[], Step]) -> None:
-        self._players[number].filming = self.filming
+        self._players[number].recording = self.recording
         try:
             self._waiting[number] = question()
         except PlayerError as fault:

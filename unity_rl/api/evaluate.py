@@ -53,7 +53,7 @@ def evaluate(
         speaking(),
         open_players(at_real_speed(config.env, settings) if realtime else config.env, config.run.seed) as players,
     ):
-        players.filming = False
+        players.recording = False
         agents = players.reset().decision_count
         cap = max_steps or DECISIONS_PER_EPISODE * max(episodes, agents)
         if make_rival:

@@ -41,7 +41,7 @@ def inspect(
     """What a scene offers, seen while playing it at random for a while, since brains can appear late."""
     config = configure(None, settings, env=env)
     with speaking(), open_players(config.env, config.run.seed) as players:
-        players.filming = False
+        players.recording = False
         steps = list(islice(survey(players, players.reset(), config.run.seed), exchanges + 1))
     agents: Counter[str] = Counter()
     groups: dict[str, set[int]] = {name: set() for name in players.brains}

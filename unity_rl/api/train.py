@@ -131,7 +131,7 @@ def _train(
         if demonstrations is None or "path" in config.env.model_fields_set:
             seed = (config.run.seed + saved["steps"]) % 2**31  # a resumed run must not meet its first episodes again
             players = stack.enter_context(open_players(config.env, seed, folder.logs, side_channels))
-            players.filming = False
+            players.recording = False
             players.set_parameters(curriculum.parameters())
             step = players.reset()
             log.info(f"Training in {config.env.path} ({players.description}) into {folder.path}.")

@@ -37,7 +37,7 @@ def record_episodes(
     while len(done) < episodes:
         exchange = next(exchanges)
         step = exchange.step
-        running = {agent: take for agent, take in running.items() if not step.abandons(agent)}
+        running = {agent: episode for agent, episode in running.items() if not step.abandons(agent)}
         for records, is_done in zip(step.brains.get(spec.name, ()), (True, False), strict=False):
             for row, agent in enumerate(records.ids.tolist()):
                 record = replace(records.take(slice(row, row + 1)), ids=np.zeros(1, np.int64))
@@ -46,20 +46,20 @@ def record_episodes(
                         continue
                     running[agent] = _Recorded(Actions.zeros(spec.actions, 1))
                     record = replace(record, rewards=np.zeros(1), group_rewards=np.zeros(1))  # it follows no action
-                take = running[agent]
-                take.records.append(encode_record(spec, record, is_done, take.previous))
-                take.total += float(record.rewards[0] + record.group_rewards[0])
+                episode = running[agent]
+                episode.records.append(encode_record(spec, record, is_done, episode.previous))
+                episode.total += float(record.rewards[0] + record.group_rewards[0])
                 if is_done:
                     done.append(running.pop(agent))
                     waited = 0
                 else:
-                    take.previous = exchange.actions[spec.name].take(slice(row, row + 1))
+                    episode.previous = exchange.actions[spec.name].take(slice(row, row + 1))
         if (waited := waited + 1) > MAX_STEPS_WITHOUT_AN_ENDING:
             raise RunError(f"No episode of {spec.name} ends, so none can be recorded. Give its agents a Max Step.")
-    kept = [take for take in done if above is None or take.total > above]
+    kept = [episode for episode in done if above is None or episode.total > above]
     if not kept:
         raise RunError(
             f"No episode returned more than {above:g}; the best was {max(t.total for t in done):.4g}. Lower --above."
         )
-    write_demo(path, spec, [take.records for take in kept], sum(take.total for take in kept))
-    return [take.total for take in kept]
+    write_demo(path, spec, [episode.records for episode in kept], sum(episode.total for episode in kept))
+    return [episode.total for episode in kept]

@@ -109,7 +109,7 @@ def record_gif(
     """Write the best of the episodes, or all that return more than `above`."""
     file, returns = GifFile(out, gif.fps, gif.max_frames), []
     best: tuple[Reel | None, float] = None, -math.inf
-    was_filming, env.filming = env.filming, True
+    was_recording, env.recording = env.recording, True
     try:
         for _, (reel, total) in zip(range(episodes), _episodes(env, policy, gif, explain), strict=False):
             if above is not None and total > above:
@@ -118,7 +118,7 @@ def record_gif(
             if total > best[1]:
                 best = reel, total
     finally:
-        env.filming = was_filming
+        env.recording = was_recording
     if above is None and best[0]:
         file.add(best[0])
         returns.append(best[1])

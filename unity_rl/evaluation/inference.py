@@ -51,7 +51,7 @@ def infer(given: Config, deterministic: bool, quiet: bool, side_channels: Sequen
     lessons = folder.status().get("lessons", {}) if is_own else {}
     settings = config.env.model_copy(update={"parameters": config.parameters_at(lessons)})
     with open_players(settings, config.run.seed, side_channels=side_channels) as players:
-        players.filming = False
+        players.recording = False
         step = players.reset()
         source = folder.path if folder.is_run else files
         policy = policy_maker(source, not deterministic, folder.is_run)(players)

@@ -73,18 +73,16 @@ class _Tally:
         own = {self._name: step.brains[self._name]} if self._name in step.brains else {}
         for assigned in self._slots.place(Step(own, (), step.restarted, step.dropped)).decisions.values():
             starting = assigned.arrivals != PLAYING
-            for agent, slot_id in zip(
+            for agent, slot in zip(
                 assigned.records.ids[starting].tolist(), assigned.instances[starting].tolist(), strict=True
             ):
-                if self._started[slot_id] < self._quota and len(self.episodes) < self._wanted:
-                    self._started[slot_id] += 1
-                    self.running[agent] = slot_id
+                if self._started[slot] < self._quota and len(self.episodes) < self._wanted:
+                    self._started[slot] += 1
+                    self.running[agent] = slot
 
     def score(self, tracker: EpisodeTracker) -> Score:
         # An agent that has finished an episode has had its say; only one that never did is judged unfinished.
-        cut = [
-            tracker.so_far(self._name, agent) for agent, slot_id in self.running.items() if self._started[slot_id] == 1
-        ]
+        cut = [tracker.so_far(self._name, agent) for agent, slot in self.running.items() if self._started[slot] == 1]
         return Score.of(self.episodes + cut, len(cut))
 
 

@@ -1,4 +1,4 @@
-"""A GIF palette that only grows. A colour keeps its entry for good, so still parts of a film cannot flicker."""
+"""A GIF palette that only grows. A colour keeps its entry for good, so still parts of a GIF cannot flicker."""
 
 import numpy as np
 from PIL import Image

@@ -10,7 +10,7 @@ from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, PURPL
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, length, vector_brain
 from unity_rl.spec import Actions, ActionSpec, Array
 
-SEATS = np.arange(4)
+SLOTS = np.arange(4)
 STRIDE, REACH, WANDER, PASTURE = 0.1, 0.25, 0.015, 0.8
 EFFORT = np.array([0, 1 / 64, 1 / 8, 1 / 8, 1 / 8])  # a tick, by the number of herders in reach; sums exactly to 1
 LOSS = 0.01
@@ -25,7 +25,7 @@ class Herd(Scene):
 
     def build(self) -> None:
         self.position = np.zeros((self.arenas, 4, 2))
-        self.wait = np.zeros((self.arenas, 4))  # ticks until a seat is filled: 0 if it is, infinite beyond the cap
+        self.wait = np.zeros((self.arenas, 4))  # ticks until a slot is filled: 0 if it is, infinite beyond the cap
         self.stray = np.zeros((self.arenas, 2))
         self.heading, self.effort, self.penned = np.zeros((3, self.arenas))
 
@@ -33,7 +33,7 @@ class Herd(Scene):
         count = len(arenas)
         self.position[arenas] = self.rng.uniform(-1, 1, (count, 4, 2))
         cap = self.parameter("herders", count).round().clip(1)[:, None]
-        self.wait[arenas] = np.where(cap > SEATS, self._delays(count)[:, None] * (SEATS == 3), np.inf)
+        self.wait[arenas] = np.where(cap > SLOTS, self._delays(count)[:, None] * (SLOTS == 3), np.inf)
         self.stray[arenas] = self.rng.uniform(-PASTURE, PASTURE, (count, 2))
         self.heading[arenas] = self.rng.uniform(0, 2 * np.pi, count)
         self.effort[arenas] = self.penned[arenas] = 0
@@ -46,8 +46,8 @@ class Herd(Scene):
 
     def observe(self) -> list[list[Array]]:
         offsets = self.position[:, None] - self.position[:, :, None]
-        mates = self.present()[:, None] & (SEATS[:, None] != SEATS)
-        nearest = offsets[np.arange(self.arenas)[:, None], SEATS, np.where(mates, length(offsets), np.inf).argmin(2)]
+        mates = self.present()[:, None] & (SLOTS[:, None] != SLOTS)
+        nearest = offsets[np.arange(self.arenas)[:, None], SLOTS, np.where(mates, length(offsets), np.inf).argmin(2)]
         company = mates.any(2, keepdims=True)
         effort = self.effort.repeat(4).reshape(-1, 4, 1)
         parts = [self.position, self.stray[:, None] - self.position, effort, nearest * company, company]
@@ -97,8 +97,8 @@ class Herd(Scene):
         canvas.line(stray + REACH * np.stack([np.sin(turns), np.cos(turns)], axis=1), 0.035, GREEN)
         canvas.disc(stray, 0.085, "white", INK)
         canvas.disc(stray + 0.085 * np.array([np.cos(self.heading[arena]), np.sin(self.heading[arena])]), 0.04, INK)
-        for seat in np.flatnonzero(self.present()[arena]):
-            canvas.disc(self.position[arena, seat], 0.06, (BLUE, ORANGE, PURPLE, RED)[seat], INK)
+        for slot in np.flatnonzero(self.present()[arena]):
+            canvas.disc(self.position[arena, slot], 0.06, (BLUE, ORANGE, PURPLE, RED)[slot], INK)
         canvas.box(1.2, -1.07, 1.5, 1.07, FLOOR)
         for index in range(int(self.penned[arena])):
             canvas.disc((1.35, -0.94 + 0.19 * index), 0.08, "white", INK)

@@ -21,7 +21,7 @@ ROLL, DEAD = 0.86, 0.02  # the share of its speed that the ball keeps in a tick;
 AIM, SCATTER = 0.33, 0.04  # where shots are aimed on the goal line, and their deviation there
 MOVES = np.array([0, 1, -1])  # by choice, in each of the first two branches
 KEEP, SHOOT_LEFT, SHOOT_RIGHT, PASS = range(4)
-SEATS, LOOSE = np.arange(2), -1
+SLOTS, LOOSE = np.arange(2), -1
 X, Y = range(2)
 
 
@@ -58,7 +58,7 @@ class Soccer(Scene):
 
     def observe(self) -> list[list[Array]]:
         shared = np.concatenate([self.ball, self.velocity / KICK, self.goalie], axis=1)
-        carrying = (self.carrier[:, None] == SEATS)[..., None]
+        carrying = (self.carrier[:, None] == SLOTS)[..., None]
         own = [self.strikers, self.strikers[:, ::-1], carrying, carrying[:, ::-1], shared[:, None].repeat(2, 1)]
         goalies = np.concatenate([shared, self.strikers.reshape(-1, 4)], axis=1)
         return [[np.concatenate(own, axis=2)], [goalies[:, None]]]
@@ -68,7 +68,7 @@ class Soccer(Scene):
         if cast:
             return True
         allowed = np.ones((self.arenas, 2, self.casts[0].spec.actions.choices), bool)
-        allowed[..., -3:] = (self.carrier[:, None] == SEATS)[..., None]
+        allowed[..., -3:] = (self.carrier[:, None] == SLOTS)[..., None]
         return allowed
 
     def advance(self, actions: list[Actions]) -> Outcome:
@@ -107,7 +107,7 @@ class Soccer(Scene):
     def expert(self) -> list[Actions]:
         """Strikers run up the wings and shoot at the corner that the goalie leaves. The goalie covers the ball."""
         offsets = np.array([(STRIKERS_AREA[1][X], AIM), (STRIKERS_AREA[1][X], -AIM)]) - self.strikers
-        ready = (self.carrier[:, None] == SEATS) & (np.abs(offsets) <= RUN).all(2)
+        ready = (self.carrier[:, None] == SLOTS) & (np.abs(offsets) <= RUN).all(2)
         kicks = ready * np.where(self.goalie[:, Y] < self.ball[:, Y] / 4, SHOOT_LEFT, SHOOT_RIGHT)[:, None]
         coming = self.velocity[:, X] > np.abs(self.velocity[:, Y]) / 2
         slope = np.where(coming, self.velocity[:, Y], -self.ball[:, Y])

@@ -72,8 +72,8 @@ class Spread(Scene):
         for landmark in self.landmarks[arena]:
             canvas.disc(landmark, 1.3 * RADIUS, FLOOR)
             canvas.disc(landmark, 0.04, INK)
-        for seat, colour in enumerate((BLUE, ORANGE, PURPLE)):
-            position = self.position[arena, seat]
-            canvas.line([position, position - 0.25 * self.velocity[arena, seat]], 0.04, colour)
+        for slot, colour in enumerate((BLUE, ORANGE, PURPLE)):
+            position = self.position[arena, slot]
+            canvas.line([position, position - 0.25 * self.velocity[arena, slot]], 0.04, colour)
             canvas.disc(position, RADIUS, colour, INK)
         return canvas.finish()

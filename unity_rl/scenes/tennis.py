@@ -21,7 +21,7 @@ TILT = np.radians(28)
 FACE = np.array([[np.sin(TILT), np.cos(TILT)], [np.cos(TILT), -np.sin(TILT)]])  # columns: out of the strings, along
 SPRING, BOUNCE, LENT = 7.0, 0.27, 0.3  # a hit's own speed, and its shares of the ball's and of the racket's
 MIRROR = np.array([[1, 1, 1, 1], [-1, 1, -1, 1]])  # between the court's frame and each racket's
-SEATS = np.arange(2)
+SLOTS = np.arange(2)
 X, Y, VX, VY = range(4)
 
 
@@ -68,7 +68,7 @@ class Tennis(Scene):
         fault |= (crossed & (height < NET_HEIGHT + RADIUS)) | (np.abs(x) > BASELINE)
         ended = fault | (y < RADIUS)
         earned = np.where(ended, -0.01, 0.1 * crossed)
-        rewards = earned[:, None] * (np.where(fault | crossed, self.hitter, side)[:, None] == SEATS)
+        rewards = earned[:, None] * (np.where(fault | crossed, self.hitter, side)[:, None] == SLOTS)
         self.returns += rewards
         self.frames = np.concatenate([self.frames[..., 8:], self.rackets, self._ball_views()], axis=2)
         return Outcome([rewards], ended=ended)
@@ -92,17 +92,17 @@ class Tennis(Scene):
         """Send back each ball that went through the strings during this tick. Returns where that was a second hit."""
         after = self._offsets()
         twice = np.zeros(self.arenas, bool)
-        arenas, seats = np.nonzero((before[..., 0] > 0) & (after[..., 0] <= 0))
+        arenas, slots = np.nonzero((before[..., 0] > 0) & (after[..., 0] <= 0))
         if len(arenas):
-            (gap, place), (new_gap, new_place) = before[arenas, seats].T, after[arenas, seats].T
+            (gap, place), (new_gap, new_place) = before[arenas, slots].T, after[arenas, slots].T
             place = place + (new_place - place) * gap / (gap - new_gap)
-            arenas, seats, place = (values[np.abs(place) < REACH] for values in (arenas, seats, place))
-            racket, incoming = self.rackets[arenas, seats], (self.ball[arenas] * MIRROR[seats])[:, 2:]
+            arenas, slots, place = (values[np.abs(place) < REACH] for values in (arenas, slots, place))
+            racket, incoming = self.rackets[arenas, slots], (self.ball[arenas] * MIRROR[slots])[:, 2:]
             position = racket[:, :2] + 1.01 * RADIUS * FACE[0] + place[:, None] * FACE[1]
             velocity = (SPRING - BOUNCE * incoming @ FACE[:, :1]) * FACE[0] + LENT * racket[:, 2:]
-            self.ball[arenas] = np.concatenate([position, velocity], axis=1) * MIRROR[seats]
-            twice[arenas] = self.hitter[arenas] == seats
-            self.hitter[arenas] = seats
+            self.ball[arenas] = np.concatenate([position, velocity], axis=1) * MIRROR[slots]
+            twice[arenas] = self.hitter[arenas] == slots
+            self.hitter[arenas] = slots
         return twice
 
     def scores(self) -> dict[str, Array]:
@@ -148,7 +148,7 @@ class Tennis(Scene):
             if frame.any():
                 canvas.disc(frame[4:6], size, FLOOR)
         canvas.disc(ball, 1.25 * RADIUS, YELLOW, INK)
-        for seat, colour in enumerate((BLUE, ORANGE)):  # one dot for each ball sent over
-            for index in range(round(self.returns[arena, seat] * 10)):
-                canvas.disc(((11.6 - index % 13 * 0.8) * (2 * seat - 1), 12.5 - index // 13 * 0.8), 0.27, colour)
+        for slot, colour in enumerate((BLUE, ORANGE)):  # one dot for each ball sent over
+            for index in range(round(self.returns[arena, slot] * 10)):
+                canvas.disc(((11.6 - index % 13 * 0.8) * (2 * slot - 1), 12.5 - index // 13 * 0.8), 0.27, colour)
         return canvas.finish()

@@ -83,7 +83,7 @@ class Actor(Env):
         self._on_ready = on_ready
 
     def _request(self, actions: Mapping[str, Actions] | None) -> None:
-        message = pickle.dumps(Request(actions, self._parameters, self.filming), pickle.HIGHEST_PROTOCOL)
+        message = pickle.dumps(Request(actions, self._parameters, self.recording), pickle.HIGHEST_PROTOCOL)
         self._parameters = {}
         future = self._pending = self._handle.exchange.remote(message).future()
         future.add_done_callback(lambda _: self._on_ready())

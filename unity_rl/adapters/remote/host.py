@@ -22,7 +22,7 @@ LOG_BYTES = 2**20  # of each log's end
 class Request(NamedTuple):
     actions: Mapping[str, Actions] | None  # None asks for a reset
     parameters: Parameters
-    filming: bool
+    recording: bool
 
 
 class Report(NamedTuple):
@@ -82,7 +82,7 @@ class Host:
         assert pool
         if request.parameters:
             pool.set_parameters(request.parameters)
-        pool.filming = request.filming
+        pool.recording = request.recording
         step = pool.reset() if request.actions is None else pool.step(request.actions)
         new_brains = {name: spec for name, spec in pool.brains.items() if name not in self._told}
         self._told |= new_brains.keys()

@@ -27,7 +27,7 @@ class Codec(ABC):
     def encode_actions(self, actions: Mapping[str, Actions]) -> bytes: ...
 
     @abstractmethod
-    def decode(self, message: bytes, filming: bool) -> Step | None:
+    def decode(self, message: bytes, recording: bool) -> Step | None:
         """The step in a message, or None if the player says that it is quitting."""
 
     @abstractmethod

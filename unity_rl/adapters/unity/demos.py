@@ -122,7 +122,7 @@ class DemoFile:
 
     @property
     def labelled(self) -> list[DemoEpisode]:
-        """For learners that read actions: the episodes, cut around each action that the agent cannot take."""
+        """For algorithms that read actions: the episodes, cut around each action that the agent cannot take."""
         unusable, parts = {index - self._lag for index in self._unusable}, []
         for episode in self.episodes:
             for index in sorted(unusable.intersection(range(episode.start, episode.start + len(episode)))):

@@ -86,7 +86,7 @@ class LegacyCodec(Codec):
         step = {"is_training": self._settings.train_mode and not self._settings.realtime, **fields}
         return bytes(self._message(header={"status": OK}, unity_input={"rl_input": step}).SerializeToString())
 
-    def decode(self, message: bytes, filming: bool) -> Step | None:
+    def decode(self, message: bytes, recording: bool) -> Step | None:
         parsed = self._message.FromString(message)
         if parsed.header.status != OK:
             return None

@@ -154,7 +154,7 @@ class ModernCodec(Codec):
             step.agent_actions[brain].MergeFromString(encode_actions(rows))
         return bytes(message.SerializeToString())
 
-    def decode(self, message: bytes, filming: bool) -> Step | None:
+    def decode(self, message: bytes, recording: bool) -> Step | None:
         parsed = UnityMessageProto.FromString(message)
         if parsed.header.status != OK:
             return None
@@ -166,11 +166,11 @@ class ModernCodec(Codec):
             listed = output.rl_output.agentInfos[name]
             if records := listed.value[:]:
                 brains[name] = self._split(
-                    listed, records, self.brains.get(name) or self._add_brain(name, records[0]), filming
+                    listed, records, self.brains.get(name) or self._add_brain(name, records[0]), recording
                 )
         return Step(brains, self._read_side_channels(output.rl_output.side_channel))
 
-    def _split(self, listed: Any, records: list[Any], spec: BrainSpec, filming: bool) -> BrainStep:
+    def _split(self, listed: Any, records: list[Any], spec: BrainSpec, recording: bool) -> BrainStep:
         ended = [record for record in records if record.done]
         if ended and len(kept := without_void_records(records)) < len(records):
             self._answered[spec.name] = [row in kept for row, record in enumerate(records) if not record.done]
@@ -179,7 +179,7 @@ class ModernCodec(Codec):
         parts = ended, [record for record in records if not record.done] if ended else records
         holder = None if all(parts) else listed
         nobody = self._empty[spec.name]
-        return BrainStep(*(decode_records(p, spec, filming, holder) if p else nobody for p in parts))
+        return BrainStep(*(decode_records(p, spec, recording, holder) if p else nobody for p in parts))
 
     def _add_brain(self, name: str, record: Any) -> BrainSpec:
         if name not in self._declared:

@@ -110,7 +110,7 @@ class UnityPlayer(Env):
             self._send_reset()
         assert self._codec
         try:
-            step = self._codec.decode(self._next_call().message, self.filming)
+            step = self._codec.decode(self._next_call().message, self.recording)
         except DecodeError as error:
             raise PlayerError(f"The player sent a message that cannot be read: {error}") from None
         if step is None:

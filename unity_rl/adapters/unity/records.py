@@ -42,7 +42,7 @@ def _as_list(records: Sequence[Any]) -> bytes:
     return b"".join(chain.from_iterable((_field_header(_LIST_ITEM, len(part)), part) for part in parts))
 
 
-def decode_records(records: Sequence[Any], spec: BrainSpec, filming: bool = True, holder: Any = None) -> Records:
+def decode_records(records: Sequence[Any], spec: BrainSpec, recording: bool = True, holder: Any = None) -> Records:
     """`holder` saves time: it is a list message that holds just these records."""
     if not records:
         return Records.empty(spec)
@@ -54,7 +54,7 @@ def decode_records(records: Sequence[Any], spec: BrainSpec, filming: bool = True
     floats = dict(zip(plain, _floats(listed, list(plain.values()), by_agent, list(plain)), strict=True))
     observations = []
     for index, sensor in enumerate(spec.sensors):
-        if sensor.record_only and not filming:
+        if sensor.record_only and not recording:
             observations.append(np.broadcast_to(np.float32(0), (len(records), *sensor.shape)))
         elif index in floats:
             observations.append(shaped(floats[index], sensor, spec.float_image_order))

@@ -132,9 +132,9 @@ class SelfPlay:
 
     def _rate(self, result: Result) -> None:
         """Elo with K = 1, as in mlagents-learn, so that the curves can be compared."""
-        learner, rivals = self.members[behavior_of(result.brain)], [self.members[name] for name in self._opponents]
-        change = result.points - expected_points(learner.rating, fmean(rival.chosen_rating for rival in rivals))
-        learner.rating += change
+        own, rivals = self.members[behavior_of(result.brain)], [self.members[name] for name in self._opponents]
+        change = result.points - expected_points(own.rating, fmean(rival.chosen_rating for rival in rivals))
+        own.rating += change
         for rival in rivals:
             rival.concede(change)
 
