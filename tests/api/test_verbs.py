@@ -204,6 +204,23 @@ def test_a_gif_at_every_evaluation():
     assert sorted(path.name for path in run.path.rglob("*.gif")) == ["000000060.gif", "000000120.gif"]
 
 
+def test_tensorboard_shows_the_settings_once():
+    (folder,) = (train(steps=120, settings={"eval.every": 60}).path / "tensorboard").iterdir()
+    (page,) = EventAccumulator(str(folder)).Reload().Tensors("Hyperparameters")
+    assert b"\talgo: " in page.tensor_proto.string_val[0]
+
+
+def test_an_interrupted_gif_costs_no_evaluation(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("unity_rl.training.callbacks.gifs.record_run_gif", interrupt)
+    run = train(settings={"gif.every_evaluation": True}, steps=60)
+    assert run.stopped_because == "interrupted"
+    assert run.scores
+    assert ",eval," in (run.path / "metrics.csv").read_text()
+
+
 @pytest.mark.parametrize("part", ["actors", "critics"])
 def test_a_run_starts_from_anothers_networks(signal, part):
     def weights(run):
