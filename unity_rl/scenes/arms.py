@@ -1,6 +1,5 @@
 """Five jointed arms follow moving targets: a task of Crawler's size. Each arm has its own frame, pointing along x."""
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -25,7 +24,7 @@ def _links(angles: Array) -> Array:
 class Arms(Scene):
     casts = (Cast(vector_brain("Arms?team=0", 24 * ARMS, ActionSpec(ARMS * JOINTS))),)
     default_arenas, max_ticks = 10, 100
-    preset: ClassVar[Mapping[str, float]] = {"steps": 1_000_000, "target_return": 7.5}
+    preset: ClassVar = {"steps": 1_000_000, "target_return": 7.5}
 
     def build(self) -> None:
         self.angles, self.speeds, self.phases, self.paces = np.zeros((4, self.arenas, ARMS, JOINTS))

@@ -1,6 +1,5 @@
 """Unity's 3DBall: tilt a cube so that a ball stays on top."""
 
-from collections.abc import Mapping
 from itertools import product
 from typing import ClassVar
 
@@ -50,7 +49,7 @@ def _matrices(rotation: Array) -> Array:
 class Ball(Scene):
     casts = (Cast(vector_brain("Ball?team=0", 8, ActionSpec(2))),)
     default_arenas, max_ticks, decision_period, sets_reward = 12, 5000, 5, True
-    preset: ClassVar[Mapping[str, float]] = {"steps": 200_000, "target_return": 99.0}
+    preset: ClassVar = {"steps": 200_000, "target_return": 99.0}
     parameters: ClassVar = {"mass": 1.0, "scale": 1.0, "gravity": 9.81}
 
     def build(self) -> None:

@@ -1,6 +1,5 @@
 """Walk about, grab food and leave poison: hybrid actions and a buffer sensor."""
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -19,7 +18,7 @@ SENSORS = SensorSpec("BufferSensor", (8, 4)), SensorSpec("VectorSensor_size2", (
 class Forage(Scene):
     casts = (Cast(BrainSpec("Forager?team=0", SENSORS, ActionSpec(2, (2,)))),)
     default_arenas, max_ticks = 16, 100
-    preset: ClassVar[Mapping[str, float]] = {"steps": 300_000}
+    preset: ClassVar = {"steps": 300_000}
 
     def build(self) -> None:
         self.position = np.zeros((self.arenas, 1, 2))

@@ -1,6 +1,5 @@
 """Unity's GridWorld: walk to the goal and stay out of the pit. Cells are numbered row by row from the top left."""
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -25,7 +24,7 @@ PIT, GOAL, AGENT = range(3)  # also their colour channels
 class Grid(Scene):
     casts = (Cast(BrainSpec("Grid?team=0", (SensorSpec("CameraSensor", (3, 20, 20), pixels=True),), MOVES)),)
     default_arenas, max_ticks = 9, 30
-    preset: ClassVar[Mapping[str, float]] = {"steps": 100_000}
+    preset: ClassVar = {"steps": 100_000}
 
     def build(self) -> None:
         self.cells = np.zeros((self.arenas, 3), np.int64)
@@ -99,7 +98,7 @@ class GridSparse(Scene):
 
     casts = (Cast(vector_brain("Grid?team=0", 4, MOVES)),)
     default_arenas, max_ticks = 32, 60
-    preset: ClassVar[Mapping[str, float]] = {"steps": 150_000}
+    preset: ClassVar = {"steps": 150_000}
 
     def build(self) -> None:
         self.agent, self.goal = np.zeros((2, self.arenas), np.int64)

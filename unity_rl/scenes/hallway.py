@@ -1,6 +1,5 @@
 """A T-maze after Unity's Hallway: a sign at the entrance shows which way to turn at the far end."""
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -18,7 +17,7 @@ class Hallway(Scene):
 
     casts = (Cast(vector_brain("Hallway?team=0", 4, ActionSpec(branches=(4,)))),)
     default_arenas, max_ticks = 16, 100
-    preset: ClassVar[Mapping[str, float]] = {"steps": 60_000}
+    preset: ClassVar = {"steps": 60_000}
     parameters: ClassVar = {"length": 10.0}
 
     def build(self) -> None:

@@ -1,6 +1,5 @@
 """Herders, who come and go, round up one stray after another. Two work far faster than one."""
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -20,7 +19,7 @@ GATE = (0, -1)
 class Herd(Scene):
     casts = (Cast(vector_brain("Herder?team=0", 8, ActionSpec(2)), count=4, group=1),)
     default_arenas, max_ticks = 8, 100
-    preset: ClassVar[Mapping[str, float]] = {"steps": 200_000}
+    preset: ClassVar = {"steps": 200_000}
     parameters: ClassVar = {"herders": 4.0}
 
     def build(self) -> None:

@@ -1,6 +1,5 @@
 """A speaker that knows the goal tells a listener that can move."""
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -22,7 +21,7 @@ class Signal(Scene):
         Cast(vector_brain("Listener?team=0", 11, ActionSpec(2)), group=1),
     )
     default_arenas, max_ticks = 16, 25
-    preset: ClassVar[Mapping[str, float]] = {"steps": 500_000}
+    preset: ClassVar = {"steps": 500_000}
 
     def build(self) -> None:
         self.position, self.velocity = np.zeros((2, self.arenas, 2))

@@ -3,7 +3,6 @@
 Long shots stop short of the goal. The goalie covers the striker with the ball, and a pass can catch it out of place.
 """
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -40,7 +39,7 @@ class Soccer(Scene):
         Cast(vector_brain("Goalie?team=1", 10, ActionSpec(0, (3, 3))), group=2),
     )
     default_arenas, max_ticks = 32, 60
-    preset: ClassVar[Mapping[str, float]] = {"steps": 300_000}
+    preset: ClassVar = {"steps": 300_000}
 
     def build(self) -> None:
         self.strikers = np.zeros((self.arenas, 2, 2))

@@ -1,6 +1,5 @@
 """MPE's simple_spread: three agents cover three landmarks without bumping into each other."""
 
-from collections.abc import Mapping
 from itertools import permutations
 from typing import ClassVar
 
@@ -21,7 +20,7 @@ PUSHES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])  # each action's d
 class Spread(Scene):
     casts = (Cast(vector_brain("Spread?team=0", 18, ActionSpec(5)), count=3, group=1),)
     default_arenas, max_ticks = 32, 25
-    preset: ClassVar[Mapping[str, float]] = {"steps": 1_000_000}
+    preset: ClassVar = {"steps": 1_000_000}
 
     def build(self) -> None:
         self.position, self.velocity, self.landmarks = np.zeros((3, self.arenas, 3, 2))

@@ -3,7 +3,6 @@
 Each racket lives in its own mirrored frame, with the net at x = 0 and its own half at negative x.
 """
 
-from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -33,7 +32,7 @@ def _fly(bodies: Array) -> None:
 class Tennis(Scene):
     casts = (Cast(vector_brain("Tennis?team=0", 24, ActionSpec(2)), count=2),)
     default_arenas, max_ticks = 1, 1000
-    preset: ClassVar[Mapping[str, float]] = {"steps": 60_000}
+    preset: ClassVar = {"steps": 60_000}
 
     def build(self) -> None:
         self.rackets = np.zeros((self.arenas, 2, 4))
