@@ -57,16 +57,16 @@ class Transport:
         self._unanswered: Call | None = None
         self._dismissed = False
         self._lock = threading.Lock()
-        self._bell, self._ear = socket.socketpair()  # closing a listener does not wake a thread that waits on it
-        self._doorman = threading.Thread(target=self._accept, daemon=True)
-        self._doorman.start()
+        self._waker, self._woken = socket.socketpair()  # closing a listener does not wake a thread that waits on it
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
 
     def _accept(self) -> None:
         with selectors.DefaultSelector() as selector:
-            for listener in (*self._listeners, self._ear):
+            for listener in (*self._listeners, self._woken):
                 listener.setblocking(False)
                 selector.register(listener, selectors.EVENT_READ, listener)
-            while (ready := selector.select()[0][0].data) is not self._ear:
+            while (ready := selector.select()[0][0].data) is not self._woken:
                 with contextlib.suppress(OSError):
                     connection = Connection(ready.accept()[0], self._admit)
                     reader = threading.Thread(target=connection.serve, daemon=True)
@@ -117,9 +117,9 @@ class Transport:
 
     def close(self) -> None:
         self.dismiss()
-        self._bell.send(b".")
-        self._doorman.join()
-        for listener in (*self._listeners, self._ear, self._bell):
+        self._waker.send(b".")
+        self._acceptor.join()
+        for listener in (*self._listeners, self._woken, self._waker):
             listener.close()
         for connection, reader in self._readers.items():
             if connection is self._player:

@@ -17,7 +17,7 @@ from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, SensorS
 CAMERA = SensorSpec("RecordingCamera", (3, HEIGHT, WIDTH), pixels=True, record_only=True)
 
 
-class _Troupe:
+class _BrainAgents:
     """One cast's agents in all arenas."""
 
     def __init__(self, cast: Cast, spec: BrainSpec, arenas: int, groups_per_arena: int) -> None:
@@ -56,49 +56,49 @@ class Academy:
         self.scene = scene
         self._camera = camera
         groups_per_arena = max(cast.group for cast in scene.casts)
-        self._troupes = []
+        self._by_brain = []
         for cast in scene.casts:
             sensors = sorted([*cast.spec.sensors, *[CAMERA] * camera], key=lambda sensor: sensor.name)
             name = cast.spec.name.replace(cast.spec.behavior, behavior_name or cast.spec.behavior, 1)
             spec = dataclasses.replace(cast.spec, name=name, sensors=tuple(sensors))
-            self._troupes.append(_Troupe(cast, spec, scene.arenas, groups_per_arena))
-        self.brains = {troupe.spec.name: troupe.spec for troupe in self._troupes}
+            self._by_brain.append(_BrainAgents(cast, spec, scene.arenas, groups_per_arena))
+        self.brains = {agents.spec.name: agents.spec for agents in self._by_brain}
         self._next_id = self._tick = 0
         self._ages = np.zeros(scene.arenas, np.int64)
         self._stats: list[Stat] = []
 
     def reset(self) -> Step:
         self.scene.restart(np.arange(self.scene.arenas))
-        for index, troupe in enumerate(self._troupes):
-            troupe.idle(slice(None))
+        for index, agents in enumerate(self._by_brain):
+            agents.idle(slice(None))
             if (present := self.scene.present(index)) is not None:
-                troupe.ids[~present] = -1
+                agents.ids[~present] = -1
         self._enable_newcomers()
         self._tick = self._ages[:] = 0
         self._act()  # the tick in which the reset arrived still finishes
         return self._run_to_exchange()
 
     def step(self, actions: Mapping[str, Actions]) -> Step:
-        for troupe in self._troupes:
-            if given := actions.get(troupe.spec.name):
-                troupe.actions.continuous[troupe.deciding] = given.continuous
-                troupe.actions.discrete[troupe.deciding] = given.discrete
+        for agents in self._by_brain:
+            if given := actions.get(agents.spec.name):
+                agents.actions.continuous[agents.deciding] = given.continuous
+                agents.actions.discrete[agents.deciding] = given.discrete
             else:
-                troupe.idle(troupe.deciding)
+                agents.idle(agents.deciding)
         self._act()
         return self._run_to_exchange()
 
     def expert_actions(self) -> dict[str, Actions]:
         """The scripted answer to the latest step."""
-        pairs = zip(self._troupes, self.scene.expert(), strict=True)
-        return {troupe.spec.name: actions.take(troupe.deciding) for troupe, actions in pairs}
+        pairs = zip(self._by_brain, self.scene.expert(), strict=True)
+        return {agents.spec.name: actions.take(agents.deciding) for agents, actions in pairs}
 
     def _run_to_exchange(self) -> Step:
         while True:
             deciding = self._tick % self.scene.decision_period == 0
             self._tick += 1
             self._ages += 1
-            if deciding or any(troupe.terminals for troupe in self._troupes):
+            if deciding or any(agents.terminals for agents in self._by_brain):
                 step = self._gather(deciding)
                 if step.brains:
                     return step
@@ -107,15 +107,15 @@ class Academy:
     def _gather(self, deciding: bool) -> Step:
         brains = {}
         observations = self._observe() if deciding else []
-        for index, troupe in enumerate(self._troupes):
-            troupe.deciding = (troupe.ids >= 0) & deciding
-            troupe.owes_decision &= ~troupe.deciding
-            decisions = troupe.nobody
+        for index, agents in enumerate(self._by_brain):
+            agents.deciding = (agents.ids >= 0) & deciding
+            agents.owes_decision &= ~agents.deciding
+            decisions = agents.nobody
             if deciding:
-                decisions = troupe.report(troupe.deciding, observations[index], self.scene.allowed(index), False)
-            terminals, troupe.terminals = Records.join(troupe.terminals or [troupe.nobody]), []
+                decisions = agents.report(agents.deciding, observations[index], self.scene.allowed(index), False)
+            terminals, agents.terminals = Records.join(agents.terminals or [agents.nobody]), []
             if len(terminals) or len(decisions):
-                brains[troupe.spec.name] = BrainStep(terminals, decisions)
+                brains[agents.spec.name] = BrainStep(terminals, decisions)
         stats, self._stats = self._stats, []
         return Step(dict(sorted(brains.items())), stats)
 
@@ -124,35 +124,35 @@ class Academy:
         if self._camera:
             frames = np.stack([np.asarray(self.scene.draw(arena)) for arena in range(self.scene.arenas)])
             pixels = frames.transpose(0, 3, 1, 2)[:, None] / np.float32(255)
-            for troupe, own in zip(self._troupes, observations, strict=True):
-                own.insert(troupe.spec.sensors.index(CAMERA), np.broadcast_to(pixels, troupe.ids.shape + CAMERA.shape))
+            for agents, own in zip(self._by_brain, observations, strict=True):
+                own.insert(agents.spec.sensors.index(CAMERA), np.broadcast_to(pixels, agents.ids.shape + CAMERA.shape))
         return observations
 
     def _act(self) -> None:
-        outcome = self.scene.advance([troupe.actions for troupe in self._troupes])
-        for troupe, reward in zip(self._troupes, outcome.rewards, strict=True):
-            troupe.rewards[:] = reward if self.scene.sets_reward else troupe.rewards + reward
-        for troupe, reward in zip(self._troupes, outcome.group_rewards, strict=False):
-            troupe.group_rewards += reward
+        outcome = self.scene.advance([agents.actions for agents in self._by_brain])
+        for agents, reward in zip(self._by_brain, outcome.rewards, strict=True):
+            agents.rewards[:] = reward if self.scene.sets_reward else agents.rewards + reward
+        for agents, reward in zip(self._by_brain, outcome.group_rewards, strict=False):
+            agents.group_rewards += reward
         out_of_time = (self._ages >= self.scene.max_ticks) & np.logical_not(outcome.ended)
         over = out_of_time | outcome.ended
-        presence = [self.scene.present(index) for index in range(len(self._troupes))]
+        presence = [self.scene.present(index) for index in range(len(self._by_brain))]
         if over.any() or any(present is not None for present in presence):
             self._end_episodes(over, out_of_time, presence)
 
     def _end_episodes(self, over: Array, out_of_time: Array, presence: list[Array | None]) -> None:
         observations = None
-        for index, (troupe, present) in enumerate(zip(self._troupes, presence, strict=True)):
-            lost = np.zeros_like(troupe.deciding) if present is None else ~present
-            ending = (troupe.ids >= 0) & (over[:, None] | lost)
-            if (reporting := ending & ~troupe.owes_decision).any():
+        for index, (agents, present) in enumerate(zip(self._by_brain, presence, strict=True)):
+            lost = np.zeros_like(agents.deciding) if present is None else ~present
+            ending = (agents.ids >= 0) & (over[:, None] | lost)
+            if (reporting := ending & ~agents.owes_decision).any():
                 observations = observations or self._observe()
-                troupe.terminals.append(
-                    troupe.report(reporting, observations[index], True, out_of_time[:, None] & ~lost)
+                agents.terminals.append(
+                    agents.report(reporting, observations[index], True, out_of_time[:, None] & ~lost)
                 )
-            troupe.owes_decision |= ending
-            troupe.idle(ending)
-            troupe.ids[lost] = -1
+            agents.owes_decision |= ending
+            agents.idle(ending)
+            agents.ids[lost] = -1
         if len(arenas := np.flatnonzero(over)):
             scores = self.scene.scores().items()
             self._stats += [Stat(name, float(np.float32(values[arena]))) for name, values in scores for arena in arenas]
@@ -161,11 +161,11 @@ class Academy:
         self._enable_newcomers()
 
     def _enable_newcomers(self) -> None:
-        for index, troupe in enumerate(self._troupes):
+        for index, agents in enumerate(self._by_brain):
             present = self.scene.present(index)
             if present is not None:
-                troupe.ids[~present] = -1
-            new = troupe.ids < 0 if present is None else present & (troupe.ids < 0)
-            troupe.ids[new] = self._next_id + np.arange(new.sum())
-            troupe.rewards[new] = troupe.group_rewards[new] = 0
+                agents.ids[~present] = -1
+            new = agents.ids < 0 if present is None else present & (agents.ids < 0)
+            agents.ids[new] = self._next_id + np.arange(new.sum())
+            agents.rewards[new] = agents.group_rewards[new] = 0
             self._next_id += int(new.sum())
