@@ -13,18 +13,7 @@ from unity_rl.adapters.base import Env
 from unity_rl.adapters.pool import Pool
 from unity_rl.errors import BadInputError, RunError, suggest
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import (
-    Actions,
-    Array,
-    BrainSpec,
-    BrainStep,
-    Parameters,
-    Records,
-    SensorSpec,
-    Step,
-    best_allowed,
-    local_id,
-)
+from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Parameters, Records, SensorSpec, Step, local_id
 
 log = logging.getLogger(__name__)
 CAMERA_TRIAL_STEPS, CAMERA_TRIAL_SECONDS = 200, 5.0
@@ -72,7 +61,7 @@ class Guard(Env):
         self.pool.close()
 
     def reset(self) -> Step:
-        self.pool.filming = self.filming
+        self.pool.recording = self.recording
         step = self._checked(self.pool.reset())
         if not self.description:
             self.description = self.pool.description
@@ -82,7 +71,7 @@ class Guard(Env):
     def receive(self) -> Step:
         if self._asked is not None or not self.description:
             raise BadInputError("receive() needs a send() before it, and reset() comes first of all.")
-        self.pool.filming = self.filming
+        self.pool.recording = self.recording
         return self._checked(self.pool.receive())
 
     def send(self, actions: Mapping[str, Actions]) -> None:
@@ -113,8 +102,7 @@ class Guard(Env):
             raise BadInputError(f"A discrete action for {spec.name} lies outside its {spec.actions}.")
         if kept is None:
             return given
-        actions = Actions.zeros(spec.actions, len(decisions))
-        actions.discrete[:] = best_allowed(spec.actions, np.zeros(decisions.allowed.shape), decisions.allowed)
+        actions = Actions.idle(spec.actions, decisions.allowed)
         actions.continuous[kept], actions.discrete[kept] = given.continuous, given.discrete
         return actions
 
@@ -153,7 +141,7 @@ class Guard(Env):
         """A camera is on trial until it shows two different frames."""
         for index, sensor in enumerate(spec.sensors):
             key = (spec.name, index)
-            hidden = sensor.record_only and not self.filming
+            hidden = sensor.record_only and not self.recording
             rendered = sensor.pixels and not sensor.is_grid  # a grid is empty while nothing is near
             if not rendered or hidden or not len(records) or self._camera_trials.get(key, ()) is None:
                 continue

@@ -13,14 +13,14 @@ from typing import Any
 from unity_rl.adapters.extra import require
 from unity_rl.adapters.opening import check_players, speaks_unity
 from unity_rl.config import brains as routing
-from unity_rl.config.arguments import ARGUMENT_KEYS
+from unity_rl.config.arguments import as_overrides
 from unity_rl.config.loading import load_config, load_job
 from unity_rl.config.sweeps import Source, SweepSettings, split_sweep
 from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, safe_name, user_path
 from unity_rl.report.console import speaking
 from unity_rl.runs.comparing import Comparison, Row
-from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.folder import RunFolder, path_of_id
 from unity_rl.settings.config import RANDOM_SEED, Config
 from unity_rl.sweeps.folder import SweepFolder, Variant, variant_name
 from unity_rl.sweeps.processes import run_here
@@ -61,8 +61,8 @@ def sweep(
 ) -> Sweep:
     """Train each variant of `config` with several seeds, and rank them. `vary` gives dotted keys a list or a range."""
     named = {"sweep.seeds": seeds, "sweep.samples": samples, "sweep.jobs": jobs, "sweep.ray": ray}
-    given = named | {ARGUMENT_KEYS["run_id"]: run_id, ARGUMENT_KEYS["results_dir"]: results_dir}
-    overrides = {**(settings or {}), **{key: value for key, value in given.items() if value is not None}}
+    overrides = as_overrides(settings, run_id=run_id, results_dir=results_dir)
+    overrides |= {key: value for key, value in named.items() if value is not None}
     own, source, overrides = split_sweep(config, overrides | {f"sweep.vary.{k}": v for k, v in (vary or {}).items()})
     with speaking(quiet), contextlib.ExitStack() as stack:
         variants, configs = _plan(own, source, overrides)
@@ -134,9 +134,7 @@ def _check_fits_a_sweep(config: Config) -> None:
 def _choose_path(source: Source, config: Config) -> Path:
     stem = user_path(source).stem if isinstance(source, str | os.PathLike) else None
     name = config.run.id or safe_name(f"{stem}-sweep" if stem else "sweep")
-    if safe_name(name) != name:
-        raise BadInputError(f"The run id '{name}' is not a plain folder name. Choose the place with --results-dir.")
-    return user_path(config.run.results_dir) / name
+    return path_of_id(name, user_path(config.run.results_dir))
 
 
 def _conclude(folder: SweepFolder) -> Sweep:

@@ -11,7 +11,8 @@ import torch
 
 from unity_rl.adapters.opening import open_players
 from unity_rl.api.export import LEGACY_NOTE
-from unity_rl.config.arguments import read_job, with_length
+from unity_rl.config.arguments import as_overrides, with_length
+from unity_rl.config.loading import load_job
 from unity_rl.config.mlagents.translation import Mode
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.evaluation.gifs import choose_view
@@ -23,13 +24,13 @@ from unity_rl.report.console import recorded, speaking
 from unity_rl.report.live import check_display
 from unity_rl.runs import resuming
 from unity_rl.runs.checkpoints import Checkpoint
-from unity_rl.runs.folder import STALE_MODEL, RunFolder, claim, write_models
+from unity_rl.runs.folder import RunFolder, claim
 from unity_rl.runs.migrations import Json
 from unity_rl.runs.starting import check_before_launch, settle_mode
 from unity_rl.scenes import SCENES
 from unity_rl.settings.config import Config
 from unity_rl.spec import Step
-from unity_rl.training.callbacks.checkpointer import Checkpointer
+from unity_rl.training.callbacks.checkpointer import Checkpointer, write_run_models
 from unity_rl.training.callbacks.curriculum import Curriculum
 from unity_rl.training.callbacks.evaluator import Evaluator
 from unity_rl.training.callbacks.gifs import Gifs
@@ -95,7 +96,7 @@ def train(
     """
     named = {"env": env, "algo": algo, "steps": steps, "seed": seed, "run_id": run_id, "results_dir": results_dir}
     with speaking(quiet), recorded() as said:
-        job = read_job(config, settings, **named, num_envs=num_envs, demos=demos, effort=effort)
+        job = load_job(config, as_overrides(settings, **named, num_envs=num_envs, demos=demos, effort=effort))
         job.speak()
         flags = Mode(resume, force, inference, deterministic)
         given, mode = settle_mode(job, flags, bool((settings or {}).get("run.initialize_from")))
@@ -131,7 +132,7 @@ def _train(
         if demonstrations is None or "path" in config.env.model_fields_set:
             seed = (config.run.seed + saved["steps"]) % 2**31  # a resumed run must not meet its first episodes again
             players = stack.enter_context(open_players(config.env, seed, folder.logs, side_channels))
-            players.filming = False
+            players.recording = False
             players.set_parameters(curriculum.parameters())
             step = players.reset()
             log.info(f"Training in {config.env.path} ({players.description}) into {folder.path}.")
@@ -182,19 +183,17 @@ def _train(
 
 def _is_finished(saved: Checkpoint, config: Config) -> bool:
     """At its length, and evaluated there."""
-    counter, episodes = StepCounter(config, saved.state["behavior_steps"]), config.run.episodes
+    counter = StepCounter(config, saved.state["behavior_steps"])
     counter.add_behaviors(behavior for plan in saved.plans for behavior in plan.team.role_of)
-    counter.episode_progress = saved.state["episodes"]["count"] / episodes if episodes else 0
+    counter.episodes = saved.state["episodes"]["count"]
     return counter.progress() >= 1 and saved.state["callbacks"][Evaluator.name]["at"] == saved.state["steps"]
 
 
 def _hand_over_again(folder: RunFolder, saved: Checkpoint) -> Run:
     """The run may have been killed between its last checkpoint and its last export."""
     log.info("The run is already at its length. To train on, pass a larger --steps or raise max_steps.")
-    trainers, sample, models = load_trainers(saved), folder.config().run.sample, []
-    for trainer in trainers:
-        write_models(folder.final, trainer.export(sample=sample), STALE_MODEL)
-        models += write_models(folder.path, trainer.export(best=True, sample=sample), STALE_MODEL)
+    trainers = load_trainers(saved)
+    models = write_run_models(folder, trainers, folder.config().run.sample)
     seconds = saved.state["callbacks"][Reporter.name]["seconds"]
     return _describe_run(folder, trainers, models, saved.state["steps"], seconds, "nothing left to do")
 

@@ -43,9 +43,7 @@ class SelfPlay:
         self._described = 0  # brains
         self._opposing: set[str] = set()  # the brains that opponents play
         self._opponents: dict[str, Policy] = {}  # by behaviour
-        self._interrupted: list[
-            int
-        ] = []  # agents whose side has just stopped learning, in the middle of their episodes
+        self._interrupted: list[int] = []  # agents whose side has just stopped learning, in mid-episode
 
     def add_members(self, trainers: Sequence[TeamTrainer]) -> None:
         """Call it whenever a brain has appeared."""
@@ -134,9 +132,9 @@ class SelfPlay:
 
     def _rate(self, result: Result) -> None:
         """Elo with K = 1, as in mlagents-learn, so that the curves can be compared."""
-        learner, rivals = self.members[behavior_of(result.brain)], [self.members[name] for name in self._opponents]
-        change = result.points - expected_points(learner.rating, fmean(rival.chosen_rating for rival in rivals))
-        learner.rating += change
+        own, rivals = self.members[behavior_of(result.brain)], [self.members[name] for name in self._opponents]
+        change = result.points - expected_points(own.rating, fmean(rival.chosen_rating for rival in rivals))
+        own.rating += change
         for rival in rivals:
             rival.concede(change)
 
