@@ -48,6 +48,8 @@ SAMPLES = [  # algorithm, sensors, actions, format, settings
     ("dqn", "grid", "branches", 3, {}),
     ("sac", "vector", "hybrid", 3, {}),
     ("sac", "buffer", "discrete", 3, {}),
+    ("sac", "vectors", "hybrid", 3, {"memory": {"size": 10}}),
+    ("dqn", "vector", "branches", 3, {"memory": {"size": 10}, "bins": 11, "residual": True}),
     ("ppo", "vectors", "hybrid", 3, {"activation": "tanh", "layer_norm": False}),
     ("ppo", "odd-image", "continuous", 3, {}),
     ("mappo", "recording", "branches", 3, {}),

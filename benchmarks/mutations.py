@@ -21,7 +21,7 @@ ACROSS_ENDS = "following, position, np.where(rows[position] > following, positio
 # By the tests that should notice, as for `pytest -k`: (file in algorithms/, old text, new text, name).
 MUTATIONS = {
     "lone_deterministic or every_second": [
-        (DDPG, ".amin((0, -1))", ".amax((0, -1))", "TD3: the higher twin"),
+        ("values.py", "following.mean.min(0)", "following.mean.max(0)", "TD3: the higher twin"),
         (DDPG, "if settings.target_noise:", "if False:", "TD3: no target noise"),
         (DDPG, "self.updates % settings.policy_delay == 0", "True", "TD3: no delay"),
         (DDPG, "self.target_critic.forward(", "self.critic.forward(", "DDPG: the online critic as target"),
@@ -38,7 +38,7 @@ MUTATIONS = {
     ],
     "sac": [
         (SAC, ".amin(0)", ".amax(0)", "SAC: the higher twin"),
-        (SAC, "value + draw.entropies @ temperature", "value", "SAC: no entropy term"),
+        (SAC, "shift = draw.entropies @", "shift = 0 * draw.entropies @", "SAC: no entropy term"),
         (SAC, "_soft_value(self.target_critic", "_soft_value(self.critic", "SAC: the online critic as target"),
         ("losses.py", "(entropy - target)", "(target - entropy)", "SAC: temperatures move the wrong way"),
     ],

@@ -13,6 +13,7 @@ from tests.toy_envs import Cues, make
 from unity_rl.algorithms import losses
 from unity_rl.algorithms.exploration import SlotNoise, linear_schedule
 from unity_rl.algorithms.optimiser import Optimiser, Target
+from unity_rl.algorithms.values import ValueHead
 from unity_rl.experience.buffer import cut_every
 from unity_rl.networks.heads import GaussianHead, SquashedGaussianHead, gumbel_like
 from unity_rl.settings.agent import AgentSettings
@@ -72,11 +73,19 @@ def test_double_dqn_values_the_choosers_best_allowed_action():
     assert losses.greedy_value(chooser=judge, judge=judge, allowed=allowed, branches=BRANCHES) == 20 + 400
 
 
-def test_factored_q_of_probabilities_is_the_expectation_over_joint_actions():
-    outputs, first, second = torch.randn(6), tensor([0.2, 0.8]), tensor([0.5, 0.3, 0.2])
-    joint = sum(first[i] * second[j] * (outputs[0] + outputs[1 + i] + outputs[3 + j]) for i, j in np.ndindex(2, 3))
-    assert_close(losses.factored_q(outputs=outputs, choices=torch.cat([first, second])), joint)
-    assert losses.factored_q(outputs=outputs[:1], choices=torch.zeros(0)) == outputs[0]
+def test_a_projection_splits_each_atom_between_its_neighbours_and_stops_at_the_bounds():
+    moved = losses.projected(atoms=tensor([-9, 0.25, 1]), probabilities=tensor([0.2, 0.4, 0.4]), bound=1)
+    assert_close(moved, tensor([0.2, 0.3, 0.5]))
+
+
+def test_a_categorical_target_is_the_lower_twins_distribution_shifted_and_discounted():
+    head = ValueHead(3)  # atoms at -5, 0 and 5
+    chances = tensor([[0.1, 0.1, 0.8], [0.25, 0.5, 0.25]]).view(2, 1, 1, 3)
+    following = head.estimate(chances.log(), shift=torch.ones(2, 1, 1))
+    target = head.target(reward=tensor([[0.5]]), discount=tensor([[0.5]]), following=following)
+    assert_close((target.mean, target.atoms), (tensor([[1.0]]), tensor([[[-1.5, 1, 3.5]]])))
+    wanted = tensor([0.25 * 0.3, 0.25 * 0.7 + 0.5 * 0.8 + 0.25 * 0.3, 0.5 * 0.2 + 0.25 * 0.7])
+    assert_close(head.loss(chances.log(), None, target, torch.ones(1, 1)), -(wanted * chances.log()).sum())
 
 
 def test_the_temperature_rises_only_where_entropy_is_too_low():
@@ -92,7 +101,7 @@ def test_the_surrogate_clips_gains_and_not_losses():
     assert_close(torch.autograd.grad(surrogate.sum(), log_ratio)[0], tensor([0, -2, 0.5, 0, 2.2]))
 
 
-def test_advantages_match_a_plain_loop_over_interleaved_streams():
+def test_advantages_match_a_plain_loop_over_interleaved_trajectories():
     rng, gamma, lam, count = np.random.default_rng(0), 0.9, 0.8, 200
     agents, endings = rng.integers(3, size=count), rng.choice(["on", "end", "limit"], count, p=[0.9, 0.05, 0.05])
     reward, value, next_value = rng.normal(size=(3, 2, count))

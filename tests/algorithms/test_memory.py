@@ -22,10 +22,33 @@ BUILDER = runpy.run_path(str(Path(__file__).resolve().parents[2] / ".ci" / "expo
 SMALL = {"size": 16, "sequence_length": 6}
 
 
-def test_the_exported_policy_remembers_the_sign():
+@pytest.mark.parametrize("algo", ["ppo", "sac", "dqn"])
+def test_the_exported_policy_remembers_the_sign(algo):
     with unity_rl.open_env("hallway", in_process=True, parameters={"length": 3}) as env:
-        agent = train(env, make(env, "ppo", 4000, memory=SMALL))
+        agent = train(env, make(env, algo, 4000, memory=SMALL))
         assert run_evaluation(env, agent.policy(env), 64, 2000).stats["Hallway/Right"] > 0.95
+
+
+@pytest.mark.parametrize("burn_in", [0, 2, 20])
+@pytest.mark.parametrize("replay", ["shared", "per_agent"])
+def test_replayed_sequences_repeat_what_each_agent_remembered(replay, burn_in):
+    """With weights that never changed, and replay that has wrapped round."""
+    still = {"warmup_steps": 10**6, "normalize": False, "replay_size": 150, "n_step": 2, "replay": replay}
+    with unity_rl.open_env("hallway", in_process=True, num_areas=3) as env:
+        algorithm = (
+            train(env, make(env, "sac", memory=SMALL | {"burn_in": burn_in}, **still), 700).trainers[0].algorithm
+        )
+    (actor,), batch = algorithm.actors, algorithm.sample()
+    for moment in (batch.now, batch.then):
+        (stored,), deciding = moment.roles, moment.acted[0] * moment.present[0] > 0
+        features = actor.encoder(stored)
+        after = actor.memory.step(features[0], stored["memory"][0])
+        wanted = actor.memory.join(features, after[None, :, : actor.memory.width])
+        goes_on = deciding & (
+            moment.history.inputs["memory"][-1, moment.history.positions[1]] != stored["memory"][0]
+        ).any(1)
+        assert goes_on.sum() > 10
+        assert_close(algorithm.encode(moment)[0][:, goes_on], wanted[:, goes_on], atol=1e-4, rtol=0)
 
 
 def test_chains_are_traced_to_their_first_items():
@@ -43,7 +66,7 @@ def test_gradients_flow_back_along_a_sequence_and_no_further():
 
 @pytest.mark.parametrize(("algo", "scene"), [("ppo", "hallway"), ("mappo", "herd"), ("mappo", "signal")])
 def test_training_sequences_repeat_what_each_agent_remembered(algo, scene, monkeypatch):
-    """Herders die and are replaced within a team's stream, and `signal` has two policies."""
+    """Herders die and are replaced within a team's trajectory, and `signal` has two policies."""
     with unity_rl.open_env(scene, in_process=True, num_areas=4 if algo == "ppo" else 1) as env:
         agent = make(env, algo, rollout_size=4000, normalize=False, memory=SMALL)
         algorithm = train(env, agent, 400).trainers[0].algorithm
@@ -104,10 +127,10 @@ def test_an_export_that_forgets_is_not_written(monkeypatch):
 
 
 def test_memory_is_refused_where_it_cannot_work():
-    with pytest.raises(BadInputError, match=r"agent.memory does not apply to sac.*ppo, mappo"):
-        load_config(None, {"agent.algo": "sac", "agent.memory.size": "64"})
-    with pytest.raises(BadInputError, match=r"agent.memory does not apply to sac"):
-        make(Cues({"A": (HYBRID, 1)}), None, more={"agent.memory": {}})
+    with pytest.raises(BadInputError, match=r"agent.memory does not apply to td3.*dqn, sac, ppo, mappo"):
+        load_config(None, {"agent.algo": "td3", "agent.memory.size": "64"})
+    with pytest.raises(BadInputError, match=r"agent.memory does not apply to maddpg"):
+        make(Cues({"A": (HYBRID, 1)}, grouped=True), None, more={"agent.memory": {}})
     with pytest.raises(BadInputError, match=r"memory.size.*multiple of 2"):
         load_config(None, {"agent.memory.size": "63"})
     with pytest.raises(BadInputError, match="sequence_length is larger than batch_size"):

@@ -112,7 +112,7 @@ def test_an_unfamiliar_outcome_is_paid_most_and_the_pay_is_centred_and_fades(alg
 
 
 @pytest.mark.parametrize(
-    ("algo", "actions", "aid"),
+    ("algo", "actions", "teacher"),
     [
         ("ppo", HYBRID, "gail"),
         ("dqn", BRANCHES, "gail"),
@@ -121,11 +121,11 @@ def test_an_unfamiliar_outcome_is_paid_most_and_the_pay_is_centred_and_fades(alg
         ("dqn", BRANCHES, "cloning"),
     ],
 )
-def test_demonstrations_alone_teach_the_task(algo, actions, aid, tmp_path):
+def test_demonstrations_alone_teach_the_task(algo, actions, teacher, tmp_path):
     own = {"demos": record_cues(actions, tmp_path / "a.demo")}
-    own |= {"use_actions": True, "lr": 5e-3, "layers": [32]} if aid == "gail" else {"steps": 0, "strength": 3}
+    own |= {"use_actions": True, "lr": 5e-3, "layers": [32]} if teacher == "gail" else {"steps": 0, "strength": 3}
     env = Cues({"A": (actions, 1)}, arenas=32)
-    agent = make(env, algo, 4000 if aid == "gail" else 1500, extrinsic_strength=0, **{aid: own})
+    agent = make(env, algo, 4000 if teacher == "gail" else 1500, extrinsic_strength=0, **{teacher: own})
     assert play(env, train(env, agent)) > 0.7
 
 
@@ -174,9 +174,9 @@ def test_every_signal_reads_cameras_and_buffers(tmp_path):
     ],
 )
 def test_a_loaded_agent_goes_on_bit_for_bit(algo, scene, settings, tmp_path):
-    folder, aids = RunFolder(tmp_path / "run"), every_extra(record_scene(scene, tmp_path))
+    folder, extras = RunFolder(tmp_path / "run"), every_extra(record_scene(scene, tmp_path))
     with unity_rl.open_env(scene, in_process=True, num_areas=4) as env:
-        original = train(env, make(env, algo, **aids, **settings), 250)
+        original = train(env, make(env, algo, **extras, **settings), 250)
         original.save(checkpoints.Saver(folder, None))
     trainer = original.trainers[0]  # it meets a new player too, whose ids must not get the slots that the old one's had
     trainer.slots, trainer._writer = SlotAssignment(trainer.team), RowWriter(trainer.team, trainer.buffer)
@@ -198,9 +198,9 @@ def test_a_loaded_agent_goes_on_bit_for_bit(algo, scene, settings, tmp_path):
 
 def test_a_run_reports_resumes_and_outlives_its_demonstrations(tmp_path):
     demos = record_scene("hallway", tmp_path)
-    aids = every_extra(demos) | {"memory": {"size": 8}, "epochs": 1}
+    extras = every_extra(demos) | {"memory": {"size": 8}, "epochs": 1}
     common = {"run_id": "run", "results_dir": tmp_path, "quiet": True}
-    run = unity_rl.train({"agent": aids}, env="hallway", algo="ppo", steps=1200, settings=BRIEF, **common)
+    run = unity_rl.train({"agent": extras}, env="hallway", algo="ppo", steps=1200, settings=BRIEF, **common)
     tags = EventAccumulator(str(run.path / "tensorboard" / "Hallway")).Reload().Tags()["scalars"]
     assert {f"Policy/{name} Reward" for name in ("Curiosity", "Rnd", "Gail")} < set(tags)
     assert {f"Losses/{n} Loss" for n in ("Curiosity Forward", "Curiosity Inverse", "RND", "GAIL", "Pretraining")} < set(

@@ -119,12 +119,12 @@ def test_brains_share_one_policy(algo):
 
 def test_the_default_algorithm_follows_groups_and_actions():
     cast = {"A": (CONTINUOUS, 1), "B": (BRANCHES, 1)}
-    for grouped, algorithms in [(True, ["maddpg"]), (False, ["ddpg", "sac"])]:
+    for grouped, algorithms in [(True, ["maddpg"]), (False, ["sac", "sac"])]:
         assert [trainer.plan.algo for trainer in make(Cues(cast, grouped=grouped), None, 1000).trainers] == algorithms
 
 
 def seated_together(env, agent):
-    """The ids in each lane."""
+    """The ids in each instance."""
     instances = {}
     for assigned in agent.trainers[0].slots.place(env.reset()).decisions.values():
         for instance, member in zip(assigned.instances.tolist(), assigned.records.ids.tolist(), strict=True):

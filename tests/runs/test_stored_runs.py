@@ -33,6 +33,16 @@ def best_actions(path):
     return {name: values for name, values in model.run(feed).items() if name.startswith("deterministic_")}
 
 
+@pytest.mark.parametrize(
+    ("name", "scene", "algo"), [("ddpg", "ball", None), ("sac", "grid-vector", None), ("dqn", "grid-vector", "dqn")]
+)
+def test_a_new_run_starts_from_a_stored_one(name, scene, algo):
+    settings = {"run.initialize_from": name, "env.in_process": True, "gif.final": False, "eval.max_steps": 20}
+    (model,) = unity_rl.train(env=scene, algo=algo, steps=1, results_dir=".", run_id="new", settings=settings).models
+    assert RunFolder(model.parent).config().agent["algo"] == name
+    assert int(RunFolder(model.parent).config().agent["bins"]) == 0
+
+
 @pytest.mark.parametrize("name", [*RUNS, "team"])
 def test_a_stored_run_exports_evaluates_and_resumes(name):
     before = json.loads(max(Path(name).glob("checkpoints/0*/state.json")).read_text())
@@ -47,6 +57,7 @@ def test_a_stored_run_exports_evaluates_and_resumes(name):
     assert run.stopped_because == "steps done" and after["format"] > before["format"]
     for old, new in zip(before["squads"], after["trainers"], strict=True):
         assert new["settings"].items() >= old["settings"].items()
+        assert not new["settings"]["residual"] and not new["settings"].get("bins")
         assert new["counters"]["updates"] > old["counters"]["updates"] > 0
         assert new["segments"][0] == old["segments"][0] or "rollout_size" in old["settings"]
     assert after["callbacks"]["self_play"].keys() >= before.get("self_play", {}).keys()

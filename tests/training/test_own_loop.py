@@ -42,3 +42,8 @@ def test_the_rewards_that_observe_is_given_are_those_stored():
     (plain,), (shaped,) = stored("ball", "ddpg", {}), stored("ball", "ddpg", {}, doubled)
     assert plain.columns["reward"].min() == -1
     assert np.array_equal(shaped.columns["reward"], 2 * plain.columns["reward"])
+
+
+def test_an_update_without_demonstrations_is_refused_and_does_not_hang():
+    with unity_rl.open_env("grid-vector", in_process=True) as env, pytest.raises(unity_rl.BadInputError, match="demos"):
+        unity_rl.make_agent(env, "inverse-q").update()

@@ -23,7 +23,7 @@ OTHERS = "*"  # under `brains`: every behaviour that is not named there
 
 
 class Regime(Section):
-    """For how long a behaviour learns, and against whom. No learner sees these keys."""
+    """For how long a behaviour learns, and against whom. No algorithm sees these keys."""
 
     max_steps: Whole | None = setting(
         None, "A behaviour stops learning after this many of its own decisions; the run ends when all have.", ge=1

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from unity_rl.errors import BadInputError
 from unity_rl.experience.team import Team
 from unity_rl.spec import Array
 
@@ -132,6 +133,8 @@ class TrajectoryBuffer:
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Random rows that have a next one: each buffer is as likely as another."""
+        if not self.transitions:
+            raise BadInputError("There is no transition to learn from. inverse-q needs train() with `demos`.")
         filled = np.minimum(self.written, self.buffer_size)
         rows = np.zeros(0, np.int64)
         while len(rows) < count:

@@ -73,12 +73,12 @@ class _Group:
         known = [(self.members[agent], reward) for _, agent, reward in reports if agent in self.members]
         for member, reward in known:
             self.hear(member, reward)
-        witness = next((member for member, _ in known if member.lined_up), None)
-        if known and not witness and not any(member.lined_up for member in self.members.values()):
-            witness = known[0][0]
-        if witness:
-            self.follow(witness)
-        lined_up = bool(witness) or not self.members
+        reference = next((member for member, _ in known if member.lined_up), None)
+        if known and not reference and not any(member.lined_up for member in self.members.values()):
+            reference = known[0][0]
+        if reference:
+            self.follow(reference)
+        lined_up = bool(reference) or not self.members
         for brain, agent, reward in reports:
             self.brains.add(brain)
             if lined_up or agent not in self.members:

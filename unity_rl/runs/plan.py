@@ -38,6 +38,9 @@ class Plan:
             f"{behaviors}: {self.algo}, {self.reason}; {found}{f' on each of {self.sides} teams' * (self.sides > 1)}."
         )
 
+    def as_agent_section(self) -> dict[str, Any]:
+        return {"algo": self.algo, **self.settings.model_dump(mode="json")}
+
     def to_dict(self) -> dict[str, Any]:
         values = {"team": asdict(self.team), "settings": self.settings.model_dump(mode="json")}
         return values | {"algo": self.algo, "instances": self.instances, "automatic": self.automatic}

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from unity_rl.settings.reward_signals import Layers, RewardSettings
-from unity_rl.settings.section import Section, Whole, setting
+from unity_rl.settings.reward_signals import RewardSettings
+from unity_rl.settings.section import Layers, Section, Whole, setting
 
 Sharing = Literal["shared", "per_agent"]
 Schedule = Literal["constant", "linear"]

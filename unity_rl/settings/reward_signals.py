@@ -1,12 +1,6 @@
 """The settings of learned rewards and cloning, for scenes that pay rarely."""
 
-from typing import Annotated
-
-from pydantic import Field
-
-from unity_rl.settings.section import Section, Whole, setting
-
-Layers = tuple[Annotated[Whole, Field(ge=1, le=16384)], ...]
+from unity_rl.settings.section import Layers, Section, Whole, setting
 
 
 class SignalSettings(Section):

@@ -22,6 +22,7 @@ def _whole_number(value: Any) -> Any:
 
 
 Whole = Annotated[int, BeforeValidator(_whole_number)]  # `5e5` too
+Layers = tuple[Annotated[Whole, Field(ge=1, le=16384)], ...]
 
 
 def setting(default: Any, meaning: str, *, fixed: bool = False, **limits: Any) -> Any:

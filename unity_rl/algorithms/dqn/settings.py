@@ -5,8 +5,7 @@ from typing import Self
 from pydantic import model_validator
 
 from unity_rl.settings.agent import LoneReplaySettings
-from unity_rl.settings.reward_signals import Layers
-from unity_rl.settings.section import Whole, setting
+from unity_rl.settings.section import Layers, Whole, setting
 
 
 class DQNSettings(LoneReplaySettings):

@@ -6,8 +6,7 @@ from pydantic import model_validator
 
 from unity_rl.algorithms.dqn.settings import DQNSettings
 from unity_rl.settings.agent import AgentSettings, ReplaySettings, variant
-from unity_rl.settings.reward_signals import Layers
-from unity_rl.settings.section import Whole, setting
+from unity_rl.settings.section import Layers, Whole, setting
 
 
 class InverseQSettings(AgentSettings):

@@ -73,10 +73,9 @@ class Checkpointer(Callback):
     def _describe(self) -> None:
         config, folder, settings, counts = self.group.config, self.runner.folder, {}, {}
         for trainer in self.group.trainers:
-            own = {"algo": trainer.plan.algo, **trainer.plan.settings.model_dump(mode="json")}
             for role, actor in zip(trainer.team.roles, trainer.algorithm.actors, strict=True):
                 for spec in role.brains:
-                    settings[spec.behavior], counts[spec.behavior] = own, actor.copies
+                    settings[spec.behavior], counts[spec.behavior] = trainer.plan.as_agent_section(), actor.copies
         resolved = as_resolved(config.replace(run={"id": folder.path.name}), settings)
         if isinstance(self.runner.env, NoScene) and "path" not in config.env.model_fields_set:
             resolved["env"] = config.env.model_dump(mode="json", exclude_defaults=True)

@@ -94,8 +94,7 @@ class Reporter(Callback):
         """The settings of each trainer that is new, or whose settings have changed."""
         plans = [trainer.plan for trainer in self.group.trainers]
         for plan in (plan for plan in plans if plan not in self._described):
-            settings = {"algo": plan.algo, **plan.settings.model_dump(mode="json")}
-            text = "\n".join(f"\t{key}: {value}" for key, value in settings.items())
+            text = "\n".join(f"\t{key}: {value}" for key, value in plan.as_agent_section().items())
             for behavior in plan.team.role_of:
                 self._board.text(safe_name(behavior), "Hyperparameters", text)
         self._described = plans
