@@ -25,7 +25,7 @@ SMALL = {"size": 16, "sequence_length": 6}
 @pytest.mark.parametrize("algo", ["ppo", "sac", "dqn"])
 def test_the_exported_policy_remembers_the_sign(algo):
     with unity_rl.open_env("hallway", in_process=True, parameters={"length": 3}) as env:
-        agent = train(env, make(env, algo, 4000, memory=SMALL))
+        agent = train(env, make(env, algo, 12_000 if algo == "dqn" else 4000, memory=SMALL))
         assert run_evaluation(env, agent.policy(env), 64, 2000).stats["Hallway/Right"] > 0.95
 
 

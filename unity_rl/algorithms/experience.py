@@ -29,6 +29,7 @@ class Experience:
         self.steps = self.longest_episode = 0
         self.progress = 0.0  # the share of the run that is done
         self.reward_gap = 1
+        self.has_true_ends = False  # some episode has ended before its time limit
         self.batcher = Batcher(team, buffer, self.device, self.rewards)
         self._rollout: tuple[Array, Array] | None = None
 
@@ -44,7 +45,8 @@ class Experience:
             return final
         grown = min(2 * self.progress, 1)
         scheduled = 1 - max(1 - start, 1e-4) ** (1 - grown) * max(1 - final, 1e-4) ** grown
-        stretched, called_for = 1 - (1 - scheduled) / self.reward_gap, 1 - 2 / max(self.longest_episode, 1)
+        share = 0.5 if self.has_true_ends or self.reward_gap > 1 else self.settings.horizon_share
+        stretched, called_for = 1 - (1 - scheduled) / self.reward_gap, 1 - 1 / max(share * self.longest_episode, 1)
         return float(min(stretched, max(start, called_for), max(start, final)))
 
     def valued(self, rows: Array) -> Array:

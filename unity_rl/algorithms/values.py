@@ -33,11 +33,11 @@ class ValueHead(nn.Module):
 
     atoms: Tensor
 
-    def __init__(self, bins: int | None, has_base: bool = True) -> None:
+    def __init__(self, bins: int, has_base: bool = True) -> None:
         """With neither bins nor a base, a value is its choices' terms alone."""
         super().__init__()
         self.bins, self.size = bins, bins or int(has_base)
-        self.register_buffer("atoms", torch.linspace(-SUPPORT, SUPPORT, bins or 0), persistent=False)
+        self.register_buffer("atoms", torch.linspace(-SUPPORT, SUPPORT, bins), persistent=False)
 
     def estimate(self, outputs: Tensor, shift: Tensor | None = None) -> Estimate:
         logits = outputs if outputs.shape[-1] == self.size else outputs[..., : self.size]

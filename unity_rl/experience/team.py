@@ -45,9 +45,9 @@ class Team:
         return {brain.behavior: role.name for role in self.roles for brain in role.brains}
 
     @property
-    def difficulty(self) -> int:
-        """How much there is to learn: the most actions that one of its policies sets at once."""
-        return max(role.spec.actions.continuous + len(role.spec.actions.branches) for role in self.roles)
+    def joints(self) -> int:
+        """The most continuous actions that one of its policies sets, which tells a body from a simple control task."""
+        return max(role.spec.actions.continuous for role in self.roles)
 
     def key(self, agent: int, group: int) -> Hashable:
         """Equal for the agents that belong together."""

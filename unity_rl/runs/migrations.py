@@ -20,6 +20,8 @@ _SETTINGS_OF_FORMAT_1 = {  # what its algorithms did before these could be set
     "residual": False,
     "bins": 0,
     "min_n_step": 1,
+    "horizon_share": 0.5,
+    "entropy_start": None,
     "policy_delay": 1,
     "noise_correlation": 0.0,
     "temperature_schedule": None,
@@ -52,6 +54,7 @@ def checkpoint_state(state: Json) -> Json:
         own = own | {
             "settings": {key: value for key, value in _SETTINGS_OF_FORMAT_1.items() if key in taken} | own["settings"]
         }
+        own["counters"] = own["counters"] | {"has_true_ends": False}
         trainers.append({"automatic": [], **own, "instances": own["lanes"], "file": f"squad-{index}.safetensors"})
         brains = [brain["name"] for role in own["team"]["roles"] for brain in role["brains"]]
         steps |= dict.fromkeys(map(behavior_of, brains), own["counters"]["steps"] // len(brains))

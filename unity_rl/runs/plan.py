@@ -23,7 +23,7 @@ class Plan:
         """As it would have been made with that many from the start."""
         given = self.settings.model_copy(update=dict.fromkeys(self.automatic))
         return replace(
-            self, instances=instances, settings=given.scaled(steps, instances * self.team.size, self.team.difficulty)
+            self, instances=instances, settings=given.scaled(steps, instances * self.team.size, self.team.joints)
         )
 
     def __str__(self) -> str:

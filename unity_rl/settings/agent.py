@@ -34,6 +34,12 @@ class AgentSettings(Section):
         ge=0,
         le=1,
     )
+    horizon_share: float = setting(
+        0.5,
+        "Where rewards are dense and only a time limit ends episodes, the discount's horizon grows to at most this share of one.",
+        gt=0,
+        le=1,
+    )
     normalize: bool = setting(True, "Normalise vector observations by their running mean and deviation.", fixed=True)
     normalize_rewards: bool = setting(
         True, "Learn values in units that follow the running size of rewards or returns.", fixed=True
@@ -50,20 +56,20 @@ class AgentSettings(Section):
     def algorithm(self) -> Any:
         return pkgutil.resolve_name(self.implementation)
 
-    def shapes_for(self, difficulty: int) -> dict[str, Any]:
-        """The networks' settings for a scene of that `Team.difficulty`, where they are not given."""
+    def shapes_for(self, joints: int) -> dict[str, Any]:
+        """The networks' settings for a scene of that `Team.joints`, where they are not given."""
         return {}
 
-    def scaled(self, steps: int, agents: int, difficulty: int = 1) -> Self:
+    def scaled(self, steps: int, agents: int, joints: int = 1) -> Self:
         """These settings with each automatic value fixed, for a run of that length with that many agents."""
-        automatic = self._automatic(steps, agents, difficulty)
+        automatic = self._automatic(steps, agents, joints)
         return self.model_copy(update={key: value for key, value in automatic.items() if getattr(self, key) is None})
 
     def automatic_keys(self) -> set[str]:
         """The keys for which null means "work it out"."""
         return {*self._automatic(1, 1, 1), "replay_size"}
 
-    def _automatic(self, steps: int, agents: int, difficulty: int) -> dict[str, Any]:
+    def _automatic(self, steps: int, agents: int, joints: int) -> dict[str, Any]:
         fixed = self.model_fields_set & {"gamma"} or self.init_actors or getattr(self, "init_critics", None)
         return {"gamma_start": self.gamma if fixed else min(self.gamma, 0.9)}
 
@@ -103,7 +109,7 @@ class ReplaySettings(EffortSettings, RewardSettings, AgentSettings):
     )
     update_every: float | None = setting(
         None,
-        "Decisions between rounds of updates. Default: the number of agents; at most 32, less in short runs.",
+        "Decisions between rounds of updates. Default: the number of agents; at most 32, less in short runs and for SAC's bodies.",
         gt=0,
     )
     updates_per_round: Whole = setting(1, "Updates in each round.", ge=1)
@@ -113,8 +119,10 @@ class ReplaySettings(EffortSettings, RewardSettings, AgentSettings):
         ge=1,
         le=1000,
     )
-    min_n_step: Whole = setting(1, "The least that the default n_step sums.", ge=1, le=1000)
-    bins: Whole | None = setting(
+    min_n_step: Whole = setting(
+        1, "The least that the default n_step sums, where episodes can end before their time limit.", ge=1, le=1000
+    )
+    bins: Whole = setting(
         0,
         "A critic learns a distribution of returns over this many bins; with 0, only their mean.",
         fixed=True,
@@ -129,8 +137,8 @@ class ReplaySettings(EffortSettings, RewardSettings, AgentSettings):
             raise ValueError("a distribution needs two bins or more, and normalize_rewards to keep returns within them")
         return self
 
-    def _automatic(self, steps: int, agents: int, difficulty: int) -> dict[str, Any]:
-        return super()._automatic(steps, agents, difficulty) | {
+    def _automatic(self, steps: int, agents: int, joints: int) -> dict[str, Any]:
+        return super()._automatic(steps, agents, joints) | {
             "warmup_steps": min(steps // 20, 1000),
             "update_every": float(max(1, min(agents, steps // 2500, 32))),
         }

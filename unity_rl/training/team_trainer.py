@@ -106,6 +106,7 @@ class TeamTrainer(nn.Module):
             assigned, {r: Actions.join(a) for r, a in by_role.items()}, earned, self.slots.instance_count
         )
         self.experience.longest_episode = max(self.experience.longest_episode, self._writer.longest_episode)
+        self.experience.has_true_ends |= any(not own.records.truncated.all() for own in assigned.terminals.values())
         self._update_normalisers(assigned)
 
     def _make_room(self, instances: int) -> None:

@@ -34,8 +34,8 @@ class DDPGSettings(ActorCriticSettings, ReplaySettings):
             raise ValueError("ou_theta belongs to Ornstein-Uhlenbeck noise: also set noise=ou")
         return self
 
-    def _automatic(self, steps: int, agents: int, difficulty: int) -> dict[str, Any]:
-        return super()._automatic(steps, agents, difficulty) | {"noise_final": round(self.noise_scale / 4, 6)}
+    def _automatic(self, steps: int, agents: int, joints: int) -> dict[str, Any]:
+        return super()._automatic(steps, agents, joints) | {"noise_final": round(self.noise_scale / 4, 6)}
 
 
 class TD3Settings(DDPGSettings):

@@ -1,16 +1,44 @@
 """SAC's settings."""
 
-from unity_rl.settings.agent import ActorCriticSettings, LoneReplaySettings, Schedule, variant
+from typing import Any
+
+from unity_rl.settings.agent import (
+    ActorCriticSettings,
+    AgentSettings,
+    LoneReplaySettings,
+    ReplaySettings,
+    Schedule,
+    variant,
+)
 from unity_rl.settings.section import Whole, setting
+
+BODY_JOINTS, LARGE_BODY_JOINTS = 3, 9
+BODY_UPDATE_EVERY = 5.0
 
 
 class SACSettings(ActorCriticSettings, LoneReplaySettings):
     implementation = "unity_rl.algorithms.sac.update:SAC"
 
     actor_lr: float = variant(ActorCriticSettings, "actor_lr", 1e-3)
+    residual: bool = variant(AgentSettings, "residual", True)
+    min_n_step: Whole = variant(ReplaySettings, "min_n_step", 3)
+    horizon_share: float = variant(AgentSettings, "horizon_share", 0.1)
     temperature: float = setting(0.01, "The entropy bonus's weight at the start.", gt=0)
-    temperature_lr: float = setting(1e-3, "The learning rate of its logarithm; 0 keeps it fixed.", ge=0)
+    temperature_lr: float = setting(5e-3, "The learning rate of its logarithm; 0 keeps it fixed.", ge=0)
     temperature_schedule: Schedule | None = setting("constant", "That rate's schedule; null follows lr_schedule.")
     policy_delay: Whole = setting(2, "Critic updates for each update of the actor and the temperature.", ge=1)
-    continuous_entropy: float = setting(-1.0, "The target entropy for each continuous action.", lt=0.69)
+    continuous_entropy: float = setting(-1.0, "The target entropy for each continuous action, at the end.", lt=0.69)
+    entropy_start: float | None = setting(
+        0.3, "That target at the start, from which it falls over the run; null keeps it constant.", lt=0.69
+    )
     discrete_entropy: float = setting(0.3, "The target entropy of a branch, as a share of its most.", gt=0, lt=1)
+
+    def shapes_for(self, joints: int) -> dict[str, Any]:
+        wide = joints >= (BODY_JOINTS if self.effort >= 4 else LARGE_BODY_JOINTS)
+        return {"critic_layers": (256, 256)} if wide else {}
+
+    def _automatic(self, steps: int, agents: int, joints: int) -> dict[str, Any]:
+        values = super()._automatic(steps, agents, joints)
+        if joints >= BODY_JOINTS:
+            values["update_every"] = min(values["update_every"], BODY_UPDATE_EVERY)
+        return values

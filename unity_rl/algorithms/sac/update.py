@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from unity_rl.algorithms import losses
 from unity_rl.algorithms.base import Metrics, OffPolicyAlgorithm
-from unity_rl.algorithms.exploration import Deciding, SlotNoise
+from unity_rl.algorithms.exploration import Deciding, SlotNoise, linear_schedule
 from unity_rl.algorithms.optimiser import Optimiser, Target
 from unity_rl.algorithms.sac.settings import SACSettings
 from unity_rl.algorithms.values import Estimate, ValueHead
@@ -120,7 +120,10 @@ class SAC(OffPolicyAlgorithm[SACSettings]):
     def _target_entropy(self, allowed: Tensor) -> Tensor:
         """The discrete target is a share of the most that the masks leave possible, so it can always be met."""
         wanted = torch.zeros(2, device=self.device)
-        wanted[0] = self.settings.continuous_entropy * self.head.actions.continuous
+        final, start = self.settings.continuous_entropy, self.settings.entropy_start
+        wanted[0] = (
+            linear_schedule(final if start is None else start, final, 1, self.progress) * self.head.actions.continuous
+        )
         for span in self.head.spans:
             wanted[1] += self.settings.discrete_entropy * allowed[..., span].sum(-1).log().mean()
         return wanted

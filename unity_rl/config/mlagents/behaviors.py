@@ -34,6 +34,7 @@ HYPERPARAMETERS = {
 }
 PLAIN_SAC = {
     "residual": False,
+    "entropy_start": None,
     "min_n_step": 1,
     "policy_delay": 1,
     "noise_correlation": 0,
