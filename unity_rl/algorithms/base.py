@@ -139,7 +139,7 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
             experience.measure_reward_gap()
             if settings.bins:
                 experience.measure_returns()
-        n_step = settings.n_step or max(experience.reward_gap, settings.min_n_step * experience.has_true_ends)
+        n_step = settings.n_step or experience.reward_delay
         if memory := getattr(settings, "memory", None):
             return experience.sample_sequences(
                 max(settings.batch_size // memory.sequence_length, MIN_SEQUENCES), n_step, memory

@@ -34,10 +34,15 @@ class Experience:
         self._rollout: tuple[Array, Array] | None = None
 
     @property
+    def reward_delay(self) -> int:
+        """The steps to look ahead for what an action earns: more where rewards are sparse, or a fall ends episodes."""
+        return max(self.reward_gap, getattr(self.settings, "min_n_step", 1) * self.has_true_ends)
+
+    @property
     def gamma(self) -> float:
         """Values are far less noisy over a short horizon, so it starts short (as in Schwarzer et al. 2023).
 
-        It grows geometrically over the first half of the run. Sparse rewards stretch it, since it must reach as many of
+        It grows geometrically over the first half of the run. Delayed rewards stretch it, since it must reach as many of
         them, but never beyond what the episodes call for.
         """
         final, start = self.settings.gamma, self.settings.gamma_start
@@ -46,7 +51,7 @@ class Experience:
         grown = min(2 * self.progress, 1)
         scheduled = 1 - max(1 - start, 1e-4) ** (1 - grown) * max(1 - final, 1e-4) ** grown
         share = 0.5 if self.has_true_ends or self.reward_gap > 1 else self.settings.horizon_share
-        stretched, called_for = 1 - (1 - scheduled) / self.reward_gap, 1 - 1 / max(share * self.longest_episode, 1)
+        stretched, called_for = 1 - (1 - scheduled) / self.reward_delay, 1 - 1 / max(share * self.longest_episode, 1)
         return float(min(stretched, max(start, called_for), max(start, final)))
 
     def valued(self, rows: Array) -> Array:

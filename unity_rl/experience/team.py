@@ -44,11 +44,6 @@ class Team:
         """By behaviour name."""
         return {brain.behavior: role.name for role in self.roles for brain in role.brains}
 
-    @property
-    def joints(self) -> int:
-        """The most continuous actions that one of its policies sets, which tells a body from a simple control task."""
-        return max(role.spec.actions.continuous for role in self.roles)
-
     def key(self, agent: int, group: int) -> Hashable:
         """Equal for the agents that belong together."""
         if self.independent:

@@ -23,7 +23,9 @@ class Plan:
         """As it would have been made with that many from the start."""
         given = self.settings.model_copy(update=dict.fromkeys(self.automatic))
         return replace(
-            self, instances=instances, settings=given.scaled(steps, instances * self.team.size, self.team.joints)
+            self,
+            instances=instances,
+            settings=given.scaled(steps, instances * self.team.size, self.team.roles[0].spec.actions),
         )
 
     def __str__(self) -> str:

@@ -7,9 +7,11 @@ from pydantic import model_validator
 
 from unity_rl.settings.reward_signals import RewardSettings
 from unity_rl.settings.section import Layers, Section, Whole, setting
+from unity_rl.spec import ActionSpec
 
 Sharing = Literal["shared", "per_agent"]
 Schedule = Literal["constant", "linear"]
+_ONE_ACTION = ActionSpec(1)
 
 
 def variant(kind: type[Section], key: str, default: Any) -> Any:
@@ -56,20 +58,20 @@ class AgentSettings(Section):
     def algorithm(self) -> Any:
         return pkgutil.resolve_name(self.implementation)
 
-    def shapes_for(self, joints: int) -> dict[str, Any]:
-        """The networks' settings for a scene of that `Team.joints`, where they are not given."""
+    def shapes_for(self, actions: ActionSpec) -> dict[str, Any]:
+        """The networks' settings for a policy with these actions, where they are not given."""
         return {}
 
-    def scaled(self, steps: int, agents: int, joints: int = 1) -> Self:
+    def scaled(self, steps: int, agents: int, actions: ActionSpec = _ONE_ACTION) -> Self:
         """These settings with each automatic value fixed, for a run of that length with that many agents."""
-        automatic = self._automatic(steps, agents, joints)
+        automatic = self._automatic(steps, agents, actions)
         return self.model_copy(update={key: value for key, value in automatic.items() if getattr(self, key) is None})
 
     def automatic_keys(self) -> set[str]:
         """The keys for which null means "work it out"."""
-        return {*self._automatic(1, 1, 1), "replay_size"}
+        return {*self._automatic(1, 1, _ONE_ACTION), "replay_size"}
 
-    def _automatic(self, steps: int, agents: int, joints: int) -> dict[str, Any]:
+    def _automatic(self, steps: int, agents: int, actions: ActionSpec) -> dict[str, Any]:
         fixed = self.model_fields_set & {"gamma"} or self.init_actors or getattr(self, "init_critics", None)
         return {"gamma_start": self.gamma if fixed else min(self.gamma, 0.9)}
 
@@ -137,8 +139,8 @@ class ReplaySettings(EffortSettings, RewardSettings, AgentSettings):
             raise ValueError("a distribution needs two bins or more, and normalize_rewards to keep returns within them")
         return self
 
-    def _automatic(self, steps: int, agents: int, joints: int) -> dict[str, Any]:
-        return super()._automatic(steps, agents, joints) | {
+    def _automatic(self, steps: int, agents: int, actions: ActionSpec) -> dict[str, Any]:
+        return super()._automatic(steps, agents, actions) | {
             "warmup_steps": min(steps // 20, 1000),
             "update_every": float(max(1, min(agents, steps // 2500, 32))),
         }

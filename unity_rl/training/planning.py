@@ -42,7 +42,7 @@ def _source_settings(config: Config, behavior: str) -> AgentSettings | None:
 
 def _with_networks(settings: AgentSettings, config: Config, team: Team) -> AgentSettings:
     """The shapes that were not given: those of the run to start from, or else what suits the sensors and actions."""
-    shapes = settings.shapes_for(team.joints)
+    shapes = settings.shapes_for(team.roles[0].spec.actions)
     if source := _source_settings(config, team.roles[0].spec.behavior):
         shapes = {key: getattr(source, key) for key in SHAPE_KEYS if hasattr(source, key) and hasattr(settings, key)}
         if not settings.normalize_rewards:

@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from unity_rl.settings.agent import ActorCriticSettings, ReplaySettings, SharingSettings, variant
 from unity_rl.settings.section import Whole, setting
+from unity_rl.spec import ActionSpec
 
 
 class DDPGSettings(ActorCriticSettings, ReplaySettings):
@@ -34,8 +35,8 @@ class DDPGSettings(ActorCriticSettings, ReplaySettings):
             raise ValueError("ou_theta belongs to Ornstein-Uhlenbeck noise: also set noise=ou")
         return self
 
-    def _automatic(self, steps: int, agents: int, joints: int) -> dict[str, Any]:
-        return super()._automatic(steps, agents, joints) | {"noise_final": round(self.noise_scale / 4, 6)}
+    def _automatic(self, steps: int, agents: int, actions: ActionSpec) -> dict[str, Any]:
+        return super()._automatic(steps, agents, actions) | {"noise_final": round(self.noise_scale / 4, 6)}
 
 
 class TD3Settings(DDPGSettings):

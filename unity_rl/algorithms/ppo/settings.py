@@ -15,6 +15,7 @@ from unity_rl.settings.agent import (
     variant,
 )
 from unity_rl.settings.section import Whole, setting
+from unity_rl.spec import ActionSpec
 
 
 class PPOSettings(ActorCriticSettings, RolloutSettings):
@@ -49,12 +50,12 @@ class PPOSettings(ActorCriticSettings, RolloutSettings):
             "unity_rl.algorithms.ppo.recurrent:RecurrentPPO" if self.memory else self.implementation
         )
 
-    def _automatic(self, steps: int, agents: int, joints: int) -> dict[str, Any]:
+    def _automatic(self, steps: int, agents: int, actions: ActionSpec) -> dict[str, Any]:
         length = self.memory.sequence_length if self.memory else 0  # a rollout's end cuts every agent's sequence
         usual = min(max(steps // 200, 512), 4096)
         rollout = self.rollout_size or max(usual, self.batch_size or 0, length * min(max(agents, 4), 128))
         batch = max(rollout // 8, min(4 * length, rollout), 2)
-        return super()._automatic(steps, agents, joints) | {"rollout_size": rollout, "batch_size": batch}
+        return super()._automatic(steps, agents, actions) | {"rollout_size": rollout, "batch_size": batch}
 
 
 class MAPPOSettings(SharingSettings, PPOSettings):

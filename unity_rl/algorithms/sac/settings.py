@@ -11,6 +11,7 @@ from unity_rl.settings.agent import (
     variant,
 )
 from unity_rl.settings.section import Whole, setting
+from unity_rl.spec import ActionSpec
 
 BODY_JOINTS, LARGE_BODY_JOINTS = 3, 9
 BODY_UPDATE_EVERY = 5.0
@@ -33,12 +34,14 @@ class SACSettings(ActorCriticSettings, LoneReplaySettings):
     )
     discrete_entropy: float = setting(0.3, "The target entropy of a branch, as a share of its most.", gt=0, lt=1)
 
-    def shapes_for(self, joints: int) -> dict[str, Any]:
-        wide = joints >= (BODY_JOINTS if self.effort >= 4 else LARGE_BODY_JOINTS)
+    def shapes_for(self, actions: ActionSpec) -> dict[str, Any]:
+        wide = actions.continuous >= (BODY_JOINTS if self.effort >= 4 else LARGE_BODY_JOINTS)
         return {"critic_layers": (256, 256)} if wide else {}
 
-    def _automatic(self, steps: int, agents: int, joints: int) -> dict[str, Any]:
-        values = super()._automatic(steps, agents, joints)
-        if joints >= BODY_JOINTS:
+    def _automatic(self, steps: int, agents: int, actions: ActionSpec) -> dict[str, Any]:
+        values = super()._automatic(steps, agents, actions)
+        if actions.continuous >= BODY_JOINTS:
             values["update_every"] = min(values["update_every"], BODY_UPDATE_EVERY)
+        elif not actions.branches:  # one or two continuous actions are learnt as soon with fewer updates
+            values["update_every"] *= 1.5
         return values
