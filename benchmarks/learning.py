@@ -53,6 +53,12 @@ CASES = {
     **{f"grid-{a}": Case("grid", a, stop_at(0.96, **{"eval.episodes": 90}), "Grid/Goal", 450) for a in ("dqn", "sac")},
     **{f"forage-{a}": Case("forage", a, stop_at(20.5, **{"eval.episodes": 64})) for a in ("sac", "ppo")},
     **{f"arms-{a}": Case("arms", a, stop_at(7.1)) for a in ("ddpg", "sac", "ppo")},
+    "default-forage": Case("forage", None, {"run.steps": 300_000}),
+    "default-arms": Case("arms", None, {"run.steps": 100_000}),
+    "default-hallway": Case("hallway", None, {"agent.memory": {}}, "Hallway/Right", 480),
+    "default-grid": Case("grid", None, stop_at(0.96, **{"eval.episodes": 90}), "Grid/Goal", 450),
+    "default-pendulum": Case("gym:Pendulum-v1", None, {"run.steps": 20_000}),
+    "default-cartpole": Case("gym:CartPole-v1", None, {"run.steps": 10_000}, episodes=20),
     "spread-mappo": Case("spread", "mappo", stop_at(-17, **{"eval.episodes": 480}), episodes=960),
 }
 

@@ -28,7 +28,12 @@ class AgentSettings(Section):
     implementation: ClassVar[str]  # as `module:Class`, so that reading settings needs no torch
     uses_teams: ClassVar[bool] = False
 
-    gamma: float = setting(0.99, "The discount for each decision.", ge=0, le=1)
+    gamma: float = setting(
+        0.99,
+        "The discount for each decision. Unless it is given, it is the most that the discount grows to.",
+        ge=0,
+        le=1,
+    )
     gamma_start: float | None = setting(
         None,
         "The discount at the start, which grows towards gamma as far as the episodes' length calls for. "
