@@ -114,6 +114,11 @@ def test_every_sample_for_unitys_importer_follows_the_portable_recipe(tmp_path):
         assert unity_rl.check(path).problems == [], path.name
 
 
+@pytest.mark.parametrize("name", ["Ball", "Tennis"])
+def test_the_example_models_are_ready_for_unity(name):
+    assert unity_rl.check(ROOT / "models" / "examples" / f"{name}.onnx").problems == []
+
+
 def test_constants_describe_the_actions():
     spec = brain("vector", "hybrid")
     got = runner(build_trainer("ddpg", spec).export()["Sample"][0])(as_unity_feeds(spec, random_records(spec, 2)))
