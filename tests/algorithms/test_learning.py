@@ -123,11 +123,11 @@ def test_a_late_brain_trains():
     assert env.scores.keys() == {"A", "B"}
 
 
-CAMERA = [SensorSpec("camera", (3, 8, 8), pixels=True)]
+SMALL_CAMERA = [SensorSpec("camera", (3, 8, 8), pixels=True)]
 
 
 def test_dqns_target_stands_still_between_copies_though_it_reads_a_camera(monkeypatch):
-    env, targets, td_loss = Cues({"A": (BRANCHES, 1)}, delayed=True, sensors=CAMERA), [], losses.td_loss
+    env, targets, td_loss = Cues({"A": (BRANCHES, 1)}, delayed=True, sensors=SMALL_CAMERA), [], losses.td_loss
     agent = make(env, "dqn", target_period=1000, tau=DQNSettings().tau, double=False)
     algorithm = train(env, agent, 64).trainers[0].algorithm
     monkeypatch.setattr(losses, "td_loss", lambda **given: targets.append(given["target"]) or td_loss(**given))
@@ -138,7 +138,7 @@ def test_dqns_target_stands_still_between_copies_though_it_reads_a_camera(monkey
 
 
 def test_ppos_ratio_starts_at_one_though_images_are_shifted(monkeypatch):
-    env, ratios, surrogate = Cues({"A": (HYBRID, 1)}, sensors=CAMERA), [], losses.clipped_surrogate
+    env, ratios, surrogate = Cues({"A": (HYBRID, 1)}, sensors=SMALL_CAMERA), [], losses.clipped_surrogate
     monkeypatch.setattr(
         losses, "clipped_surrogate", lambda **given: ratios.append(given["log_ratio"]) or surrogate(**given)
     )

@@ -75,7 +75,7 @@ def test_a_run_leaves_its_folder(ball):
     assert {path.suffix for path in ball.path.glob("checkpoints/*/*")} == {".safetensors", ".json"}
     assert unity_rl.check(ball.path / "final" / "Ball.onnx", env="ball", settings=IN_PROCESS).ok
     assert frames(ball.path / "episode.gif") > 1
-    assert "ddpg, because its actions are all continuous" in (ball.path / "logs" / "trainer.log").read_text()
+    assert "sac, the default for agents without groups" in (ball.path / "logs" / "trainer.log").read_text()
 
 
 def test_a_runs_score_is_its_best_evaluation(ball):
@@ -88,7 +88,7 @@ def test_tensorboard_has_mlagents_learns_tags(ball):
     events = EventAccumulator(str(ball.path / "tensorboard" / "Ball")).Reload()
     assert set(events.Tags()["scalars"]) >= {
         *("Environment/Cumulative Reward", "Environment/Episode Length", "Losses/Policy Loss", "Losses/Value Loss"),
-        *("Policy/Learning Rate", "Policy/Extrinsic Value Estimate"),
+        *("Policy/Learning Rate", "Policy/Extrinsic Value"),
     }
     assert "Environment/Cumulative Reward_hist" in events.Tags()["histograms"]
 

@@ -142,7 +142,7 @@ def test_memory_signals_and_cloning_are_translated(load):
 @pytest.mark.parametrize(
     ("block", "key"),
     [
-        ("trainer_type: sac, network_settings: {memory: {}}", "network_settings.memory"),
+        ("trainer_type: td3, network_settings: {memory: {}}", "network_settings.memory"),
         ("reward_signals: {extrinsic: {}, rnd: {gamma: 0.5}}", "rnd.gamma"),
         ("reward_signals: {gail: {demo_path: a.demo, use_vail: true}}", "gail.use_vail"),
     ],

@@ -145,7 +145,7 @@ def test_resuming_names_what_no_longer_fits_and_takes_what_does(tmp_path):
     run = start(tmp_path)
     for arguments, message in [
         ({"settings": {"agent.actor_layers": [16]}}, r"actor_layers was \(8,\).*\(16,\)"),
-        ({"algo": "sac"}, "was ddpg.*sac"),
+        ({"algo": "ddpg"}, "was sac.*ddpg"),
         ({"settings": {"teams.arenas": 2}}, "teams.arenas was 1"),
         ({"env": "tennis"}, "trained Ball.*Tennis"),
         ({"env": "tennis", "settings": {"env.args": ["--behavior-name", "Ball"]}}, "vector 8.*vector 24"),

@@ -33,9 +33,12 @@ class Normaliser(nn.Module):
         self._early = np.zeros((0, size))
 
     def update(self, values: Array) -> None:
+        if not values.size:
+            return
         count, mean, squares = self._moments
-        if count[0] == len(self._early) < EARLY_ROWS:
-            values = self._early = np.concatenate([self._early, values])
+        if count[0] == len(self._early):
+            values = np.concatenate([self._early, values])
+            self._early = values if len(values) < EARLY_ROWS else self._early[:0]
             low, high = np.quantile(values, [0.02, 0.98], axis=0, method="nearest")
             self._moments[:], mean[:], reach = 0, (low + high) / 2, REACH / 4 * (high - low)
         else:
@@ -54,10 +57,10 @@ class Normaliser(nn.Module):
         return ((x - self.mean) * self.inverse_deviation).clamp_(-CLIP, CLIP)
 
     def get_extra_state(self) -> Tensor:
-        return torch.from_numpy(self._moments)
+        return torch.from_numpy(np.concatenate([self._moments, self._early]))
 
     def set_extra_state(self, state: Tensor) -> None:
-        self._moments = state.cpu().numpy().copy()
+        self._moments, self._early = np.split(state.cpu().numpy().copy(), [3])
 
     def to_onnx(self, graph: Graph, x: str) -> str:
         scaled = graph.add(

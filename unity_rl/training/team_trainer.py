@@ -124,7 +124,7 @@ class TeamTrainer(nn.Module):
                 self.reward_scale.update(self.rewards.extrinsic_strength * (records.rewards + records.group_rewards))
         for role, (records, *_) in step.decisions.items():
             actor = self.algorithm.actors[self._indices[role]]
-            if self.plan.settings.normalize and actor.encoder.vector_size:
+            if self.plan.settings.normalize:
                 actor.encoder.normaliser.update(policy_inputs(actor.spec, records)["vector"])
             if len(self.seen[role]) < 32 or self.experience.steps % 256 < len(records):
                 self.remember(role, records)

@@ -54,6 +54,8 @@ def _find_role(run: str, name: str, best: bool) -> tuple[TeamTrainer, int]:
 def _copy(source: nn.Module, target: nn.Module, what: str) -> None:
     """One shared network may start each of a stack."""
     given, wanted = source.state_dict(), target.state_dict()
+    statistics = {name: given.pop(name) for name in list(given) if name.endswith("_extra_state") and name in wanted}
+    wanted = {name: tensor for name, tensor in wanted.items() if name not in statistics}  # their length varies
     for name in sorted(given.keys() | wanted.keys()):
         shapes = [list(weights[name].shape) if name in weights else None for weights in (given, wanted)]
         if None in shapes or shapes[0] not in (shapes[1], (shapes[1] or [])[1:]):
@@ -61,4 +63,4 @@ def _copy(source: nn.Module, target: nn.Module, what: str) -> None:
                 f"{what} do not fit: {name} is {shapes[0] or 'absent'} there and {shapes[1] or 'absent'} here. "
                 "Use the same scene, algorithm and layers as that run."
             )
-    target.load_state_dict({name: given[name].expand_as(tensor) for name, tensor in wanted.items()})
+    target.load_state_dict({name: given[name].expand_as(tensor) for name, tensor in wanted.items()} | statistics)

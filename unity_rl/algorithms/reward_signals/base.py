@@ -51,7 +51,7 @@ class Signal(nn.Module, ABC):
         return {tag: value.detach() for tag, value in (figures | {f"Policy/{self.tag} Reward": scores.mean()}).items()}
 
     def update_normaliser(self, batch: Decisions) -> None:
-        if self.settings.normalize and self.encoder.vector_size:
+        if self.settings.normalize:
             self.encoder.normaliser.update(batch.then["vector"][0].cpu().numpy())
 
     def network(self, inputs: int, outputs: int, depth: int | None = None) -> MLP:
