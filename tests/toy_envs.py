@@ -21,7 +21,7 @@ SETTINGS = {
     **dict.fromkeys(["ppo", "mappo"], _PPO | {"initial_deviation": 0.5, "clip": 0.2}),
     "sac": _REPLAY
     | _NETWORKS
-    | {"temperature": 0.03, "temperature_lr": 1e-3, "policy_delay": 1, "noise_correlation": 0, "entropy_start": None},
+    | {"temperature": 0.03, "temperature_lr": 1e-3, "actor_delay": 1, "noise_correlation": 0, "entropy_start": None},
     "dqn": _REPLAY | {"layers": [32, 32], "lr": 5e-3, "epsilon_decay": 0.5, "epsilon_final": 0.2},
 }
 

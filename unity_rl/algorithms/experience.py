@@ -42,8 +42,8 @@ class Experience:
     def gamma(self) -> float:
         """Values are far less noisy over a short horizon, so it starts short (as in Schwarzer et al. 2023).
 
-        It grows geometrically over the first half of the run. Delayed rewards stretch it, since it must reach as many of
-        them, but never beyond what the episodes call for.
+        It grows geometrically over the first half of the run. Delayed rewards stretch it, since it must reach as many
+        of them, but never beyond what the episodes call for.
         """
         final, start = self.settings.gamma, self.settings.gamma_start
         if start is None or start == final:

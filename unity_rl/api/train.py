@@ -176,9 +176,8 @@ def _train(
         log.info(runner.time_split)
     for trainer in group.trainers:
         if (gamma := trainer.experience.gamma) < trainer.plan.settings.gamma - 1e-6:
-            log.info(
-                f"{' + '.join(trainer.team.role_of)}: the discount ended at {gamma:.3g}. Giving agent.gamma fixes it at another."
-            )
+            behaviors = " + ".join(trainer.team.role_of)
+            log.info(f"{behaviors}: the discount ended at {gamma:.3g}. Giving agent.gamma fixes it at another.")
     for name in group.unseen_behaviors():
         log.warning(f"brains.{name} was never used: no agent had that behaviour name.")
     if any(spec.runtime == "legacy" for spec in group.brains.values()):

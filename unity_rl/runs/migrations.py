@@ -22,7 +22,7 @@ _SETTINGS_OF_FORMAT_1 = {  # what its algorithms did before these could be set
     "min_n_step": 1,
     "horizon_share": 0.5,
     "entropy_start": None,
-    "policy_delay": 1,
+    "actor_delay": 1,
     "noise_correlation": 0.0,
     "temperature_schedule": None,
 }

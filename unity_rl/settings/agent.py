@@ -43,7 +43,7 @@ class AgentSettings(Section):
     )
     horizon_share: float = setting(
         0.5,
-        "Where rewards are dense and only a time limit ends episodes, the discount's horizon grows to at most this share of one.",
+        "With dense rewards and only time limits, the share of an episode that the discount's horizon may grow to.",
         gt=0,
         le=1,
     )
@@ -116,7 +116,7 @@ class ReplaySettings(EffortSettings, RewardSettings, AgentSettings):
     )
     update_every: float | None = setting(
         None,
-        "Decisions between rounds of updates. Default: the number of agents; at most 32, less in short runs and for SAC's bodies.",
+        "Decisions between rounds of updates. Default: about the number of agents; less in short runs and for bodies.",
         gt=0,
     )
     updates_per_round: Whole = setting(1, "Updates in each round.", ge=1)

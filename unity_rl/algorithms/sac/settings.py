@@ -27,7 +27,7 @@ class SACSettings(ActorCriticSettings, LoneReplaySettings):
     temperature: float = setting(0.01, "The entropy bonus's weight at the start.", gt=0)
     temperature_lr: float = setting(5e-3, "The learning rate of its logarithm; 0 keeps it fixed.", ge=0)
     temperature_schedule: Schedule | None = setting("constant", "That rate's schedule; null follows lr_schedule.")
-    policy_delay: Whole = setting(2, "Critic updates for each update of the actor and the temperature.", ge=1)
+    actor_delay: Whole = setting(2, "Critic updates for each update of the actor and the temperature.", ge=1)
     continuous_entropy: float = setting(-1.0, "The target entropy for each continuous action, at the end.", lt=0.69)
     entropy_start: float | None = setting(
         0.3, "That target at the start, from which it falls over the run; null keeps it constant.", lt=0.69

@@ -75,7 +75,7 @@ class SAC(OffPolicyAlgorithm[SACSettings]):
         self.follow_targets(settings.tau)
         metrics: Metrics = {"Losses/Value Loss": critic_loss.detach()}
 
-        if self.updates % settings.policy_delay == 0:
+        if self.updates % settings.actor_delay == 0:
             soft_value, entropies = self._soft_value(self.critic, features.detach(), now, temperature)
             actor_loss = -soft_value.mean.amin(0).mean()
             self.actor_optimiser.descend(actor_loss, self.progress)

@@ -36,7 +36,7 @@ PLAIN_SAC = {
     "residual": False,
     "entropy_start": None,
     "min_n_step": 1,
-    "policy_delay": 1,
+    "actor_delay": 1,
     "noise_correlation": 0,
     "temperature_schedule": None,
 }
