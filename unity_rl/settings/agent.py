@@ -112,7 +112,7 @@ class ReplaySettings(EffortSettings, RewardSettings, AgentSettings):
     )
     replay: Sharing = setting("shared", "One replay buffer for all agents, or one for each.", fixed=True)
     warmup_steps: Whole | None = setting(
-        None, "Decisions taken at random before learning. Default: a twentieth of the run, at most 1,000.", ge=0
+        None, "Random decisions before learning. Default: a 20th of the run, at most 1,000, or 5,000 for a body.", ge=0
     )
     update_every: float | None = setting(
         None,

@@ -14,7 +14,7 @@ from unity_rl.settings.section import Whole, setting
 from unity_rl.spec import ActionSpec
 
 BODY_JOINTS, LARGE_BODY_JOINTS = 3, 9
-BODY_UPDATE_EVERY = 5.0
+BODY_UPDATE_EVERY, BODY_WARMUP = 5.0, 5000
 
 
 class SACSettings(ActorCriticSettings, LoneReplaySettings):
@@ -42,6 +42,7 @@ class SACSettings(ActorCriticSettings, LoneReplaySettings):
         values = super()._automatic(steps, agents, actions)
         if actions.continuous >= BODY_JOINTS:
             values["update_every"] = min(values["update_every"], BODY_UPDATE_EVERY)
+            values["warmup_steps"] = min(steps // 20, BODY_WARMUP)  # or it may settle on the first gait that it finds
         elif not actions.branches:  # one or two continuous actions are learnt as soon with fewer updates
             values["update_every"] *= 1.5
         return values
