@@ -87,7 +87,7 @@ def test_the_return_scale_covers_values_beyond_a_time_limit():
 
 def test_sacs_entropy_stays_near_its_target_where_one_choice_is_plainly_best():
     env = Cues({"A": (BRANCHES, 1)})
-    agent = train(env, make(env, None, 3000))
+    agent = train(env, make(env, None, 2500, {"agent.actor_layers": [16], "agent.critic_layers": [16, 16]}))
     algorithm = agent.trainers[0].algorithm
     entropies = [algorithm.update(algorithm.sample()).get("Policy/Entropy") for algorithm.updates in range(10)]
     wanted = algorithm.settings.discrete_entropy * math.log(2 * 3)  # one choice of each branch is masked

@@ -1,6 +1,7 @@
 """Against Unity's own C#. `.ci/run` selects these with `-m csharp`; a player that cannot be built fails them."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests import csharp, toy_envs
 from tests.csharp import score_in_unity
 
 pytestmark = [pytest.mark.csharp, pytest.mark.skipif(not csharp.BUILDER.exists(), reason="../shared is absent")]
+pytestmark.append(pytest.mark.skipif(sys.platform != "linux", reason="the players need Linux"))
 ODD = csharp.SHARED / "faults" / "odd.cs"
 
 
