@@ -3,7 +3,9 @@
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from statistics import fmean
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 BUILDER = SHARED / "unity-csharp-player" / "unity-csharp-player"
@@ -26,3 +28,14 @@ def score_in_unity(player, *arguments, episodes=200):
     """Each brain's mean return, with the models that `--model` names played by Unity's model runner."""
     printed = output_of(player, "--episodes", episodes, *arguments)
     return {name: float(mean) for name, mean in re.findall(r"(\S+): mean return (\S+)", printed)}
+
+
+def losses_in_unity(player, brain, model, episodes=2000):
+    """The share of its matches that `brain` loses when it plays `model`, and the other team is scripted."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder) / "scores.tsv"
+        output_of(
+            player, "--episodes", episodes, "--score-log", log, "--model", f"{brain.replace('?team=', ':')}={model}"
+        )
+        rows = [line.split("\t") for line in log.read_text().splitlines()]
+    return fmean(float(own) < 0 for _, name, own, *_ in rows if name == brain)

@@ -16,12 +16,12 @@ _REPLAY |= {"residual": False, "bins": 0}
 _NETWORKS = {"actor_layers": [32], "critic_layers": [32, 32], "actor_lr": 3e-3, "critic_lr": 5e-3}
 _DDPG = _REPLAY | _NETWORKS | {"noise": "gaussian", "noise_scale": 0.4, "noise_final": 0.3, "action_penalty": 1e-3}
 _PPO = _NETWORKS | {"rollout_size": 256, "batch_size": 64, "epochs": 3, "gae_lambda": 0.9, "entropy_bonus": 1e-3}
+_SAC = _REPLAY | _NETWORKS | {"temperature": 0.03, "temperature_lr": 1e-3, "actor_delay": 1, "noise_correlation": 0}
+_SAC |= {"entropy_start": None, "continuous_entropy": -1, "discrete_entropy": 0.3}
 SETTINGS = {
     **dict.fromkeys(["ddpg", "td3", "maddpg", "matd3"], _DDPG),
-    **dict.fromkeys(["ppo", "mappo"], _PPO | {"initial_deviation": 0.5, "clip": 0.2}),
-    "sac": _REPLAY
-    | _NETWORKS
-    | {"temperature": 0.03, "temperature_lr": 1e-3, "actor_delay": 1, "noise_correlation": 0, "entropy_start": None},
+    **dict.fromkeys(["ppo", "mappo", "poca"], _PPO | {"initial_deviation": 0.5, "clip": 0.2}),
+    **dict.fromkeys(["sac", "masac"], _SAC),
     "dqn": _REPLAY | {"layers": [32, 32], "lr": 5e-3, "epsilon_decay": 0.5, "epsilon_final": 0.2},
 }
 

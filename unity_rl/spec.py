@@ -123,6 +123,8 @@ class BrainSpec:
     actions: ActionSpec
     runtime: Runtime = "sentis"
     float_image_order: ImageOrder = field(default="hwc", compare=False)  # on the wire and in .demo files
+    state_size: int = field(default=0, compare=False)  # of PettingZoo's `state()`
+    possible_agents: int = field(default=0, compare=False)  # 0 where the environment does not say
 
     @property
     def behavior(self) -> str:
@@ -146,7 +148,7 @@ class BrainSpec:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
         sensors = tuple(SensorSpec(**{**sensor, "shape": tuple(sensor["shape"])}) for sensor in data["sensors"])
         actions = ActionSpec(data["actions"]["continuous"], tuple(data["actions"]["branches"]))
-        return cls(data["name"], sensors, actions, data["runtime"])
+        return cls(data["name"], sensors, actions, data["runtime"], state_size=data.get("state_size", 0))
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,7 @@ class Records:
     group_rewards: Array
     allowed: Array  # (agents, choices), true where a discrete action may be taken
     truncated: Array  # for terminals: a time limit ended the episode, so the future still has value
+    state: Array | None = None  # (agents, size): the whole environment's at this report, which no policy reads
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -173,6 +176,7 @@ class Records:
             self.group_rewards[rows],
             self.allowed[rows],
             self.truncated[rows],
+            None if self.state is None else self.state[rows],
         )
 
     @classmethod
@@ -190,6 +194,7 @@ class Records:
             group_rewards=np.full(count, given.get("group_rewards", 0), np.float32),
             allowed=np.full((count, spec.actions.choices), given.get("allowed", True), bool),
             truncated=np.full(count, given.get("truncated", False), bool),
+            state=np.full((count, spec.state_size), given.get("state", 0), np.float32) if spec.state_size else None,
         )
 
     @classmethod
@@ -201,7 +206,7 @@ class Records:
         if len(parts) == 1:
             return parts[0]
         observations = [np.concatenate(sensor) for sensor in zip(*(part.observations for part in parts), strict=True)]
-        columns = [name for name in vars(parts[0]) if name != "observations"]
+        columns = [name for name, own in vars(parts[0]).items() if name != "observations" and own is not None]
         joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
         return cls(observations=observations, **joined)
 

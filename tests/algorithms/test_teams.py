@@ -8,7 +8,6 @@ from torch.testing import assert_close
 
 from tests.toy_envs import BRANCHES, CONTINUOUS, HYBRID, Cues, Tug, make, play, train
 from unity_rl.errors import BadInputError
-from unity_rl.networks.critic import TeamView
 from unity_rl.spec import ActionSpec
 
 KEYS = ("algo", "actors", "critics", "critic_input", "replay", "other_actions")
@@ -77,7 +76,11 @@ def test_one_shared_critic_serves_opposed_rewards_and_identical_observations():
 
 def test_targets_use_each_members_own_target_actor_on_its_own_next_observation(monkeypatch):
     env = Cues(PAIR, grouped=True, delayed=True)
-    algorithm = train(env, make(env, "maddpg", actors="per_agent", normalize=False), 100).trainers[0].algorithm
+    algorithm = (
+        train(env, make(env, "maddpg", actors="per_agent", critic_input="central", normalize=False), 100)
+        .trainers[0]
+        .algorithm
+    )
     (target,) = algorithm.target_actors
     for weight in target.parameters():
         weight.normal_(std=0.2)  # unlike the online actors, and unlike each other
@@ -88,24 +91,6 @@ def test_targets_use_each_members_own_target_actor_on_its_own_next_observation(m
     algorithm.update(batch)
     assert batch.then.present.any()
     assert_close(shown[0][..., :10], torch.cat([members, members.flip(0)], -1))
-
-
-@pytest.mark.parametrize("central", [True, False])
-def test_a_view_hides_absent_members_and_a_local_one_hides_teammates(central):
-    view, present = TeamView([2, 1], [1, 2], central), torch.tensor([[1.0], [0], [1]])
-    seen = view([torch.tensor([[[2.0]], [[3]]]), torch.tensor([[[4.0, 5]]])], present)[:, 0]
-    expected = [{2, 4, 5}] * 3 if central else [{2}, set(), {4, 5}]
-    assert [set(own.tolist()) - {0, 1} for own in seen] == expected
-    assert torch.equal(seen[:, -3:], torch.eye(3))
-
-
-@pytest.mark.parametrize("central", [True, False])
-def test_a_view_can_take_its_teammates_from_another(central):
-    view, present = TeamView([2, 1], [1, 2], central), torch.ones(3, 1)
-    inputs = [torch.tensor([[[2.0]], [[3]]]), torch.tensor([[[4.0, 5]]])]
-    mixed = view(inputs, present, view([-role for role in inputs], present))[:, 0]
-    assert torch.equal(mixed.abs(), view(inputs, present)[:, 0])
-    assert [own[own > 1].tolist() for own in mixed] == [[2], [3], [4, 5]]
 
 
 @pytest.mark.parametrize("algo", ["ddpg", "maddpg"])
@@ -119,8 +104,57 @@ def test_brains_share_one_policy(algo):
 
 def test_the_default_algorithm_follows_groups_and_actions():
     cast = {"A": (CONTINUOUS, 1), "B": (BRANCHES, 1)}
-    for grouped, algorithms in [(True, ["maddpg"]), (False, ["sac", "sac"])]:
+    for grouped, algorithms in [(True, ["masac"]), (False, ["sac", "sac"])]:
         assert [trainer.plan.algo for trainer in make(Cues(cast, grouped=grouped), None, 1000).trainers] == algorithms
+
+
+def test_a_setting_that_only_maddpg_takes_selects_it():
+    (trainer,) = make(Cues(MIXED, grouped=True), None, 1000, {"agent.other_actions": "current"}).trainers
+    assert trainer.plan.algo == "maddpg" and "other_actions" in trainer.plan.reason
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings"),
+    [
+        ("maddpg", {"other_actions": "current"}),
+        ("matd3", {"actors": "per_agent", "critics": "per_agent"}),
+        ("masac", {"bins": 21}),
+        ("masac", {"critic_input": "central", "actors": "per_agent"}),
+        ("masac", {"critic_input": "local", "critics": "per_agent"}),
+        ("poca", {}),
+        ("poca", {"critic_input": "central", "memory": {"size": 8, "sequence_length": 2}}),
+    ],
+    ids=str,
+)
+def test_each_team_algorithm_learns_a_group_reward_for_unlike_members(algo, settings):
+    env = Cues({"A": (HYBRID, 2), "B": (ActionSpec(0, (4,)), 1)}, grouped=True)
+    steps = 16_000 if algo == "poca" else 9000
+    assert play(env, train(env, make(env, algo, steps, **settings))) > 0.6
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings", "said"),
+    [
+        ("maddpg", {"replay": "per_agent"}, "replay=per_agent has no effect on B, since a critic that sees the team"),
+        ("maddpg", {"replay": "per_agent", "critic_input": "local"}, ""),
+        ("masac", {"random_shift": 2}, "no camera"),
+        ("matd3", {"noise_scale": 0.5}, "no continuous action"),
+    ],
+)
+def test_a_setting_with_no_effect_gets_a_warning(monkeypatch, algo, settings, said):
+    warnings = []
+    monkeypatch.setattr("unity_rl.training.trainer_group.log.warning", warnings.append)
+    more = {f"agent.{key}": value for key, value in (settings | {"algo": algo}).items()}
+    make(Cues({"B": (BRANCHES, 2)}, grouped=True), None, more=more)
+    assert [said in warning for warning in warnings] == [True] * bool(said)
+
+
+def test_a_thousand_ungrouped_agents_are_refused_as_one_team_and_run_as_several():
+    env = Cues({"A": (CONTINUOUS, 1)}, arenas=1000)
+    with pytest.raises(BadInputError, match=r"1,000 agents of A for one team.*teams\.arenas"):
+        make(env, "maddpg")
+    (trainer,) = train(env, make(env, "maddpg", 3000, {"teams.arenas": 250}, update_every=500)).trainers
+    assert trainer.algorithm.updates
 
 
 def seated_together(env, agent):

@@ -194,6 +194,7 @@ def test_deterministic_actors_and_targets_wait_for_every_second_update(algo, mem
 @pytest.mark.parametrize(("algo", "twins", "noise"), [("maddpg", 1, 0.0), ("matd3", 2, 0.2)], ids=["maddpg", "matd3"])
 def test_team_deterministic_update(algo, twins, noise, sharing, others):
     chosen = {"actors": sharing, "critics": sharing, "other_actions": others, "gumbel_temperature": 0.7, "tau": TAU}
+    chosen["critic_input"] = "central"
     algorithm, batch = replaying(algo, HYBRID, 2, **RATES, **chosen, action_penalty=0.0, logit_penalty=0.0)
     online = algorithm.actors[0].body, algorithm.critic, algorithm.target_actors[0], algorithm.target_critic
     actor, critic, target_actor, target_critic = deepcopy(online)
@@ -320,12 +321,72 @@ def test_sac_raises_each_temperature_just_when_its_entropy_is_below_the_target(s
     assert_close(flat(algorithm.temperatures) - before, 0.01 * torch.tensor(signs))
 
 
+@pytest.mark.usefixtures("fixed_noise")
+def test_masac_update():
+    algorithm, batch = replaying("masac", HYBRID, 2, **RATES, tau=TAU, critic_input="central")
+    alphas = torch.tensor([0.2, 0.5])
+    algorithm.temperatures[0].data.copy_(alphas.log())
+    actor, critic, target_critic = deepcopy((algorithm.actors[0].body, algorithm.critic, algorithm.target_critic))
+    (now,), (then,) = batch.now.roles, batch.then.roles
+    for moment in (batch.now, batch.then):
+        moment.present[1, :4] = moment.acted[1, :4] = 0  # dead, but still earning the group's reward
+        moment.acted[0, 4:8] = 0  # holding an earlier action
+    batch.now.valued[1, :2] = 0  # an empty slot
+    metrics = run_update(algorithm, batch)
+
+    def q(network, moment, action, choices, mate):
+        """`mate` is each member's action as its teammate sees it."""
+        seen = moment.roles[0]["vector"]
+        own = torch.cat([seen, action, torch.zeros_like(choices)], -1)
+        outputs = network(pair_view(own, torch.cat([seen, mate], -1), moment.present))
+        return outputs[..., 0] + (outputs[..., 1:] * choices).sum(-1) * moment.present
+
+    def policy(role):
+        action, log_density, choices = soft_policy(actor, role)
+        bonus = -alphas[0] * log_density + alphas[1] * sum(choice.entropy() for choice in choices)
+        return action, torch.cat([choice.probs for choice in choices], -1), bonus
+
+    action, chances, bonus = policy(then)
+    acts = batch.then.acted[..., None] > 0
+    action, chances = action.where(acts, then["continuous"]), chances.where(acts, taken(then))
+    drawn = torch.cat([action, best(chances.log() - (-UNIFORM.log()).log(), chances > 0)], -1)
+    next_value = q(target_critic, batch.then, action, chances, drawn).min(0).values + bonus * batch.then.acted
+    y = batch.reward + batch.discount * next_value.detach()
+    stored = torch.cat([now["continuous"], taken(now)], -1)
+    twins = q(critic, batch.now, now["continuous"], taken(now), stored)
+    critic_loss = sum((twin - y).square()[batch.now.valued > 0].mean() for twin in twins)
+    assert_reports(metrics, "Value", critic_loss)
+    assert_descended(critic, algorithm.critic, critic_loss, CRITIC_LR)
+
+    action, chances, bonus = policy(now)
+    actor_loss = -(q(algorithm.critic, batch.now, action, chances, stored).min(0).values + bonus)[
+        batch.now.acted > 0
+    ].mean()
+    assert_reports(metrics, "Policy", actor_loss)
+    assert_descended(actor, algorithm.actors[0].body, actor_loss, ACTOR_LR)
+
+
+@pytest.mark.parametrize("algo", ["maddpg", "masac"])
+def test_attention_learns_with_the_critic_and_has_a_target_of_its_own(algo, monkeypatch):
+    algorithm, batch = replaying(algo, HYBRID, 2, **RATES, tau=TAU)
+    view, target_view, shown = *deepcopy((algorithm.view, algorithm.target_view)), []
+    forward = algorithm.target_view.forward
+    monkeypatch.setattr(algorithm.target_view, "forward", lambda *given: shown.append(given[2]) or forward(*given))
+    run_update(algorithm, batch)
+    assert [moment is batch.then for moment in shown] == [True]
+    assert (flat(algorithm.view.parameters()) - flat(view.parameters())).abs().max().item() == pytest.approx(
+        CRITIC_LR, 0.01
+    )
+    assert_followed(target_view, algorithm.target_view, algorithm.view, TAU)
+
+
 @pytest.mark.parametrize("scaled", [False, True])
-@pytest.mark.parametrize(("algo", "members"), [("ppo", 1), ("mappo", 2)], ids=["ppo", "mappo"])
+@pytest.mark.parametrize(("algo", "members"), [("ppo", 1), ("mappo", 2), ("poca", 2)], ids=["ppo", "mappo", "poca"])
 def test_proximal_update_from_a_rollout_with_ends_and_time_limits(algo, members, scaled):
     steps, env = 10, Drift(HYBRID, members)
     size = steps * 2 * members
     chosen = {"rollout_size": size, "batch_size": size, "epochs": 1, "gae_lambda": 0.8, "clip": 0.2}
+    chosen |= {"critic_input": "central"} if members > 1 else {}
     agent = make(env, algo, **PLAIN | {"normalize_rewards": scaled}, **RATES, **chosen, entropy_bonus=0.1)
     algorithm = agent.trainers[0].algorithm
     shake(algorithm)
@@ -334,6 +395,7 @@ def test_proximal_update_from_a_rollout_with_ends_and_time_limits(algo, members,
     old_actor = deepcopy(algorithm.actors[0])
     shake(algorithm.actors[0], 0.05)  # as after earlier epochs, so that ratios leave the clip on both sides
     actor, critic = deepcopy((algorithm.actors[0], algorithm.critic))
+    baseline = deepcopy(getattr(algorithm, "baseline", None))
     centre, deviation = (2.0, 3.0) if scaled else (0.0, 1.0)
     if scaled:
         algorithm.value_scale.update(torch.tensor([centre - deviation, centre + deviation]))
@@ -353,12 +415,19 @@ def test_proximal_update_from_a_rollout_with_ends_and_time_limits(algo, members,
         centre + deviation * value(some).detach() for some in (states, table(own.observations[0] for own in reached))
     )
     terminal = ends & torch.tensor([True, False])  # a time limit keeps its future's value
-    deltas = table(own.rewards for own in reached) + GAMMA * next_values * ~terminal - values
+    rewards = table(own.rewards for own in reached)
+    deltas = (rewards.sum(0) if algo == "poca" else rewards) + GAMMA * next_values * ~terminal - values
     advantages = deltas.clone()
     for later, time in pairwise(reversed(range(steps))):
         advantages[:, time] += GAMMA * 0.8 * advantages[:, later] * ~ends[:, time]
 
     returns = values + advantages
+    if algo == "poca":
+        choices = one_hots(table(own.discrete for own in actions).unbind(-1))
+        whole = torch.cat([states, table(own.continuous for own in actions), choices], -1).flatten(1, 2)
+        views = pair_view(whole * (torch.arange(12) < 3), whole, torch.ones(whole.shape[:2]))  # no action of its own
+        baselines = baseline(views).view(returns.shape)
+        advantages = returns - (centre + deviation * baselines.detach())
     if scaled:  # the moments of the earlier returns and of these, with the earlier ones a little forgotten
         share = 1 / (1 + algorithm.value_scale.kept)
         mean = (1 - share) * centre + share * returns.mean()
@@ -367,6 +436,9 @@ def test_proximal_update_from_a_rollout_with_ends_and_time_limits(algo, members,
     critic_loss = (value(states) - returns).square().mean()
     assert_reports(metrics, "Value", critic_loss)
     assert_descended(critic, algorithm.critic, critic_loss, CRITIC_LR)
+    if algo == "poca":
+        assert_reports(metrics, "Baseline", (baselines - returns).square().mean())
+        assert_descended(baseline, algorithm.baseline, (baselines - returns).square().mean(), CRITIC_LR)
 
     def score(policy):
         mean, logits = policy.body(states).split([2, 7], -1)

@@ -17,6 +17,7 @@ from unity_rl.errors import BadInputError
 from unity_rl.onnx_export.model import Model
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
+from unity_rl.settings.agent import Scale
 from unity_rl.spec import Sampler
 from unity_rl.training.saving import load_trainers
 
@@ -72,7 +73,7 @@ def test_what_is_left_out_takes_upstreams_defaults(load):
     assert (ppo.batch_size, ppo.rollout_size, ppo.epochs, ppo.horizon) == (1024, 10240, 3, 64)
     assert (ppo.actor_lr, ppo.critic_lr, ppo.entropy_bonus, ppo.gae_lambda) == (3e-4, 3e-4, 5e-3, 0.95)
     assert (ppo.lr_schedule, ppo.clip_schedule, ppo.entropy_schedule, ppo.normalize) == (*["linear"] * 3, False)
-    assert ppo.scaled(1000, 1).gamma_start == 0.99
+    assert ppo.scaled(Scale(1000, 1)).gamma_start == 0.99
     assert (sac.batch_size, sac.replay_size, sac.warmup_steps, sac.update_every) == (128, 50_000, 0, 1)
     assert (sac.tau, sac.temperature, sac.lr_schedule) == (0.005, 1, "constant")
     assert (job.config.env.path, run.id, run.results_dir, run.seed) == ("editor", "ppo", "results", -1)

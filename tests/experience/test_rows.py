@@ -289,7 +289,7 @@ def test_a_resized_buffer_keeps_its_newest_rows_and_goes_on(before, after):
     for time in range(20):
         tape.feed(Say(1, time, time), Say(2, 100 + time, time))
     kept = tape.lone()
-    tape.writer.renumber(tape.buffer.resize(*after))
+    tape.writer.renumber(tape.buffer.resize(team_columns(tape.team, {}), *after, lambda rows, _: rows))
     assert tape.lone() == [link for link in kept if link[0] % 100 >= (18 if after[1] == 3 else 0)]
     tape.feed(Say(1, 20, 20), Say(2, 120, 20))
     assert {(19, 20, 20, GAMMA), (119, 20, 120, GAMMA)} <= set(tape.lone())

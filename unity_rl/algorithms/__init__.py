@@ -3,8 +3,8 @@
 from unity_rl.algorithms.ddpg.settings import DDPGSettings, MADDPGSettings, MATD3Settings, TD3Settings
 from unity_rl.algorithms.dqn.settings import DQNSettings
 from unity_rl.algorithms.inverse_q.settings import InverseQSettings
-from unity_rl.algorithms.ppo.settings import MAPPOSettings, PPOSettings
-from unity_rl.algorithms.sac.settings import SACSettings
+from unity_rl.algorithms.ppo.settings import MAPPOSettings, POCASettings, PPOSettings
+from unity_rl.algorithms.sac.settings import MASACSettings, SACSettings
 from unity_rl.settings.agent import AgentSettings
 
 ALGORITHMS: dict[str, type[AgentSettings]] = {
@@ -14,7 +14,9 @@ ALGORITHMS: dict[str, type[AgentSettings]] = {
     "matd3": MATD3Settings,
     "dqn": DQNSettings,
     "sac": SACSettings,
+    "masac": MASACSettings,
     "ppo": PPOSettings,
     "mappo": MAPPOSettings,
+    "poca": POCASettings,
     "inverse-q": InverseQSettings,
 }

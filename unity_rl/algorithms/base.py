@@ -8,16 +8,17 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from unity_rl.algorithms.critic_input import CriticInput
 from unity_rl.algorithms.experience import Experience
-from unity_rl.algorithms.exploration import Deciding
+from unity_rl.algorithms.exploration import Deciding, SlotStates
 from unity_rl.algorithms.optimiser import Target
-from unity_rl.algorithms.recurrence import SlotMemories, replayed_features
+from unity_rl.algorithms.recurrence import recall, replayed_features
 from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.experience.team import Role, Team
 from unity_rl.networks.actor import Actor
-from unity_rl.networks.critic import TeamView
 from unity_rl.networks.heads import Head
 from unity_rl.networks.memory import RecurrentActor
+from unity_rl.networks.normaliser import Normaliser
 from unity_rl.settings.agent import AgentSettings, ReplaySettings, SharingSettings
 from unity_rl.spec import Actions
 
@@ -35,13 +36,15 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
 
     def __init__(self, team: Team, settings: SettingsT, experience: Experience) -> None:
         super().__init__()
-        self.team, self.settings, self.experience = team, settings, experience
+        self.settings, self.experience = settings, experience
         self.rng, self.device = experience.rng, experience.device
         self.sharing = settings if isinstance(settings, SharingSettings) else SharingSettings()
         self.updates = 0
         self.actors: list[Actor] = []
         memory = getattr(settings, "memory", None)
-        self._memories = SlotMemories(memory.size) if memory else None
+        self._memories = [SlotStates(memory.size) for _ in team.roles] if memory else None
+        sees_state = team.state_size and self.sharing.critic_input != "local"
+        self.state_normaliser = Normaliser(team.state_size) if sees_state else None
         self.build()
         self._targets = [module for module in self.modules() if isinstance(module, Target)]
 
@@ -62,6 +65,10 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
         return {}
 
     @property
+    def team(self) -> Team:
+        return self.experience.team
+
+    @property
     def batch_rows(self) -> int:
         return int(getattr(self.settings, "batch_size", 1))
 
@@ -79,9 +86,9 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
             )
         self.policies = nn.ModuleList(self.actors)
 
-    def make_view(self, widths: Sequence[int]) -> TeamView:
-        sizes, central = [role.size for role in self.team.roles], self.sharing.critic_input == "central"
-        return TeamView(sizes, widths, central, not self.team.independent).to(self.device)
+    def make_view(self, action_sizes: Sequence[int]) -> CriticInput:
+        features = [actor.feature_size for actor in self.actors]
+        return CriticInput(self.team, features, action_sizes, self.settings, self.state_normaliser).to(self.device)
 
     @property
     def critic_copies(self) -> int:
@@ -91,7 +98,7 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
         """The actor's raw outputs, the mask, and the states of its memory if it has one."""
         actor = self.actors[role]
         if self._memories and isinstance(actor, RecurrentActor):
-            return self._memories.recall(actor, deciding)
+            return recall(actor, deciding, self._memories[role])
         return *actor.decide(deciding.inputs, deciding.slots), {}
 
     def encode(self, moment: Moment, augment: bool = True) -> list[Tensor]:
@@ -101,6 +108,22 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
 
     def by_role(self, by_slot: Tensor) -> list[Tensor]:
         return [by_slot[span] for span in self.team.slots.values()]
+
+    def stored_actions(self, moment: Moment) -> list[Tensor]:
+        """As a critic reads them: the continuous ones, then each branch's choice as a one-hot."""
+        return [
+            torch.cat([role["continuous"], actor.head.one_hot(role["discrete"])], -1)
+            if actor.head.spans
+            else role["continuous"]
+            for actor, role in zip(self.actors, moment.roles, strict=True)
+        ]
+
+    def where_acted(self, chosen: list[Tensor], moment: Moment) -> list[Tensor]:
+        """A member that does not decide at this moment keeps the action that it holds."""
+        if self.team.size == 1:
+            return chosen
+        parts = zip(self.stored_actions(moment), chosen, self.by_role(moment.acted[..., None]), strict=True)
+        return [torch.lerp(held, new, acted) for held, new, acted in parts]
 
     def follow_targets(self, tau: float) -> None:
         for target in self._targets:
@@ -142,10 +165,10 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
         n_step = settings.n_step or experience.reward_delay
         if memory := getattr(settings, "memory", None):
             return experience.sample_sequences(
-                max(settings.batch_size // memory.sequence_length, MIN_SEQUENCES), n_step, memory
+                max(self.batch_rows // memory.sequence_length, MIN_SEQUENCES), n_step, memory
             )
         return experience.sample(
-            settings.batch_size, n_step, settings.replay == "shared" and self.sharing.critic_input == "local"
+            self.batch_rows, n_step, settings.replay == "shared" and self.sharing.critic_input == "local"
         )
 
     def learn(self) -> list[Metrics]:

@@ -33,6 +33,11 @@ class Experience:
         self.batcher = Batcher(team, buffer, self.device, self.rewards)
         self._rollout: tuple[Array, Array] | None = None
 
+    def follow(self, team: Team) -> None:
+        """After the buffer was resized, for this team."""
+        self.team = self.signals.team = team
+        self.batcher = Batcher(team, self.buffer, self.device, self.rewards)
+
     @property
     def reward_delay(self) -> int:
         """The steps to look ahead for what an action earns: more where rewards are sparse, or a fall ends episodes."""

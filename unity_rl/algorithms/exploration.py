@@ -12,8 +12,8 @@ class Deciding(NamedTuple):
     """The agents of one role that ask for an action."""
 
     inputs: Mapping[str, Array]
+    instances: Array
     slots: Array  # within the role
-    slot_ids: Array  # unique among the playing agents
     starting: Array  # true at an episode's first decision
 
 
@@ -22,18 +22,31 @@ def linear_schedule(start: float, end: float, share: float, progress: float) -> 
     return start + (end - start) * min(progress / share, 1.0)
 
 
+class SlotStates:
+    """A vector for each agent of one role. No checkpoint holds them, since a resumed run starts new episodes."""
+
+    def __init__(self, size: int) -> None:
+        self._states = np.zeros((0, 0, size), np.float32)
+
+    def __getitem__(self, deciding: Deciding) -> Array:
+        """Zeros for an agent that is starting an episode."""
+        needed = int(deciding.instances.max()) + 1, int(deciding.slots.max()) + 1, 0
+        if any(extra := [max(least - size, 0) for least, size in zip(needed, self._states.shape, strict=True)]):
+            self._states = np.pad(self._states, [(0, more) for more in extra])
+        return np.where(deciding.starting[:, None], np.float32(0), self._states[deciding.instances, deciding.slots])
+
+    def __setitem__(self, deciding: Deciding, states: Array) -> None:
+        self._states[deciding.instances, deciding.slots] = states
+
+
 class SlotNoise:
     """An Ornstein-Uhlenbeck process of unit deviation. With theta 1 it is independent Gaussian noise."""
 
     def __init__(self, size: int, theta: float) -> None:
-        self._kept = 1 - theta
-        self._state = np.zeros((0, size), np.float32)
+        self._kept, self._states = 1 - theta, SlotStates(size)
 
-    def sample(self, slot_ids: Array, starting: Array, rng: np.random.Generator) -> Array:
-        """An agent that is starting an episode forgets its slot's past."""
-        if (extra := int(slot_ids.max()) + 1 - len(self._state)) > 0:
-            self._state = np.pad(self._state, [(0, extra), (0, 0)])
-        kept = np.where(starting, 0, self._kept)[:, None]
-        shocks = rng.standard_normal((len(slot_ids), self._state.shape[1]))
-        self._state[slot_ids] = kept * self._state[slot_ids] + np.sqrt(1 - kept**2) * shocks
-        return np.asarray(self._state[slot_ids])
+    def sample(self, deciding: Deciding, rng: np.random.Generator) -> Array:
+        kept, before = np.where(deciding.starting, 0, self._kept)[:, None], self._states[deciding]
+        noise: Array = (kept * before + np.sqrt(1 - kept**2) * rng.standard_normal(before.shape)).astype(np.float32)
+        self._states[deciding] = noise
+        return noise

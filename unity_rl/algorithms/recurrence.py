@@ -2,31 +2,21 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unity_rl.algorithms.exploration import Deciding
+from unity_rl.algorithms.exploration import Deciding, SlotStates
 from unity_rl.experience.batches import History
 from unity_rl.networks.encoders import Encoder
 from unity_rl.networks.memory import Memory, RecurrentActor
 
 
-class SlotMemories:
-    """Each playing agent's state. No checkpoint holds them, since every agent of a resumed run starts a new episode."""
-
-    def __init__(self, size: int) -> None:
-        self._states = np.zeros((0, size), np.float32)
-
-    def recall(self, actor: RecurrentActor, deciding: Deciding) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """The actor's outputs, the mask, and the states before and after to store beside the action."""
-        if (extra := int(deciding.slot_ids.max()) + 1 - len(self._states)) > 0:
-            self._states = np.pad(self._states, [(0, extra), (0, 0)])
-        self._states[deciding.slot_ids[deciding.starting]] = 0
-        before = self._states[deciding.slot_ids]
-        outputs, allowed, after = actor.recall(deciding.inputs, deciding.slots, before)
-        self._states[deciding.slot_ids] = after.cpu().numpy()
-        return outputs, allowed, {"memory": torch.from_numpy(before), "next_memory": after}
+def recall(actor: RecurrentActor, deciding: Deciding, states: SlotStates) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """The actor's outputs, the mask, and the states before and after to store beside the action."""
+    before = states[deciding]
+    outputs, allowed, after = actor.recall(deciding.inputs, deciding.slots, before)
+    states[deciding] = after.cpu().numpy()
+    return outputs, allowed, {"memory": torch.from_numpy(before), "next_memory": after}
 
 
 def replayed_features(senses: Sequence[nn.Module], history: History) -> Tensor:

@@ -110,15 +110,19 @@ def choose_algorithm(
     """The algorithm's name, and the reason for it. `source` is the settings of the run that it starts from."""
     if asked := asked_algorithm(config, behavior):
         return asked, "as asked"
+    default, former = ("masac", "maddpg") if grouped else ("sac", "ddpg")
+    if grouped or not actions.branches:  # programs written when the former was the default go on working
+        only_formers = ALGORITHMS[former].model_fields.keys() - ALGORITHMS[default].model_fields.keys()
+        if keys := sorted(only_formers & _given(config, behavior).keys()):
+            return (
+                former,
+                f"because {keys[0]} is a setting of {former.upper()}, and not of the default, {default.upper()}",
+            )
+        if isinstance(source, ALGORITHMS[former]):
+            return former, f"because it starts from a run of {former.upper()}"
     if grouped:
-        return "maddpg", "because the scene sends groups"
-    if not actions.branches:  # programs written when DDPG was the default for these go on working
-        only_ddpgs = ALGORITHMS["ddpg"].model_fields.keys() - ALGORITHMS["sac"].model_fields.keys()
-        if keys := sorted(only_ddpgs & _given(config, behavior).keys()):
-            return "ddpg", f"because {keys[0]} is a setting of DDPG, and not of the default, SAC"
-        if isinstance(source, ALGORITHMS["ddpg"]):
-            return "ddpg", "because it starts from a run of DDPG"
-    return "sac", "the default for agents without groups"
+        return default, "because the scene sends groups, and it learns most team scenes in the fewest steps"
+    return default, "the default for agents without groups"
 
 
 def settings_for(config: Config, behavior: str, algo: str) -> AgentSettings:

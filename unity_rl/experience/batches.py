@@ -19,6 +19,7 @@ class Moment:
     present: Tensor
     acted: Tensor
     valued: Tensor
+    state: Tensor | None = None  # (batch, size): the environment's own, where it has one
     history: "History | None" = None  # in replay with memory
 
 
@@ -62,7 +63,8 @@ class Batcher:
         flags = self._buffer.columns["flags"]
         flags = flags.take(rows, 0) if slots is None else flags[rows[:, None], slots]
         by_flag = upload(flags.T.astype(np.float32, order="C"), self._device).unbind()
-        return Moment(roles, by_flag[PRESENT], by_flag[ACTED], by_flag[VALUED])
+        state = upload(self._buffer.columns["state"][rows], self._device) if self._team.state_size else None
+        return Moment(roles, by_flag[PRESENT], by_flag[ACTED], by_flag[VALUED], state)
 
     def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator, mix: bool = False) -> Transitions:
         """With `mix`, each slot learns from the experience of any slot of its role."""

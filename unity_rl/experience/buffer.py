@@ -16,6 +16,7 @@ ACTED = 1  # it chose its action here, rather than holding an earlier one
 VALUED = 2  # it has a value to learn: it plays, or has died and still earns its group's reward
 GOES_ON = 3  # its future has value; false only at a true end
 
+COPY_BYTES = 32 * 2**20
 Pay = Callable[[Array, Array], Array]  # from rows and those that follow them to each slot's reward in between
 
 
@@ -31,6 +32,8 @@ class Column(NamedTuple):
 def team_columns(team: Team, notes: Mapping[str, Mapping[str, tuple[int, ...]]]) -> dict[str, Column]:
     """A row's layout. `reward` is what each slot earned since the row before; `notes` gives shapes by role and name."""
     columns = {"reward": Column((team.size,), np.float32), "flags": Column((team.size, 4), bool)}
+    if team.state_size:
+        columns["state"] = Column((team.state_size,), np.float32)
     for index, role in enumerate(team.roles):
         sensors, actions = [role.spec.sensors[i] for i in role.spec.sensed], role.spec.actions
         own = {
@@ -104,20 +107,25 @@ class TrajectoryBuffer:
         self.next[self.row_of(previous[linked])] = rows[linked]
         return np.asarray(serials)
 
-    def resize(self, capacity: int, buffers: int) -> Callable[[Array], Array]:
-        """Keep the newest rows that fit. Returns what gives each old serial's new one, or -1 if its row is gone."""
-        resized = TrajectoryBuffer(
-            {n: Column(c.shape[1:], c.dtype) for n, c in self.columns.items()}, capacity, buffers
-        )
+    def resize(
+        self, columns: Mapping[str, Column], capacity: int, buffers: int, convert: Callable[[Array, str], Array]
+    ) -> Callable[[Array], Array]:
+        """Keep the newest rows that fit. Returns what gives each old serial's new one, or -1 if its row is gone.
+
+        `convert` takes some rows of a column, and its name, to the new layout.
+        """
+        resized = TrajectoryBuffer(columns, capacity, buffers)
         before, firsts = len(self.written), (self.written - min(self.buffer_size, resized.buffer_size)).clip(0)
 
         def renumbered(serials: Array) -> Array:
             position, buffer = np.divmod(serials, before)
             return np.where(position >= firsts[buffer], (position - firsts[buffer]) * buffers + buffer, -1)
 
-        rows = self.extract(self.serials_since(firsts))
         resized.written[:before], resized.consumed = self.written - firsts, max(self.consumed - int(firsts[0]), 0)
-        resized.restore(rows | {name: renumbered(rows[name]) for name in ("serial", "previous")})
+        kept = self.serials_since(firsts)
+        for some in np.array_split(kept, len(kept) * self.row_bytes // COPY_BYTES + 1):
+            rows = self.extract(some).items()
+            resized.restore({name: convert(own, name) if name in columns else renumbered(own) for name, own in rows})
         resized.relink()
         vars(self).update(vars(resized))
         return renumbered

@@ -11,15 +11,16 @@ import numpy as np
 
 from unity_rl.experience.buffer import ACTED, GOES_ON, PRESENT, VALUED, TrajectoryBuffer
 from unity_rl.experience.slots import PLAYING, RETURNING, Assigned, AssignedStep
-from unity_rl.experience.team import Team
+from unity_rl.experience.team import Team, blank
 from unity_rl.spec import Actions, Array, policy_inputs
 
 _VACANT, _ACTIVE, _DONE, _TRUNCATED = range(4)
 
 
 class RowWriter:
-    def __init__(self, team: Team, buffer: TrajectoryBuffer) -> None:
-        self._team, self._buffer = team, buffer
+    def __init__(self, team: Team, buffer: TrajectoryBuffer, pools_rewards: bool = False) -> None:
+        """With `pools_rewards`, what one member of a group earns is paid to all of them."""
+        self._team, self._buffer, self._pools_rewards = team, buffer, pools_rewards
         self._prefixes = {role.name: f"{index}." for index, role in enumerate(team.roles)}
         self._specs = {role.name: role.spec for role in team.roles}
         self._held = {name: column[:0].copy() for name, column in buffer.columns.items()}  # each instance's next row
@@ -82,6 +83,14 @@ class RowWriter:
         """After the buffer was resized."""
         self._open = new_serials(self._open)
 
+    def widen(self, team: Team) -> None:
+        """After the team has gained slots."""
+        before, self._team = self._team, team
+        self._held = {name: team.widened(array, before, name) for name, array in self._held.items()}
+        self._status, self._group, self._ages = (
+            team.widened(array, before) for array in (self._status, self._group, self._ages)
+        )
+
     def _append(self, instances: Array) -> None:
         self._open[instances] = self._buffer.append(instances, self._held, self._open[instances])
         self._held["reward"][instances] = 0
@@ -93,14 +102,23 @@ class RowWriter:
                 held = self._held[self._prefixes[role] + name]
                 held[assigned.instances, slots] = np.rint(value.clip(0, 1) * 255) if held.dtype == np.uint8 else value
 
+    def _hold_observations(self, role: str, assigned: Assigned) -> None:
+        self._hold(role, assigned, policy_inputs(self._specs[role], assigned.records))
+        if "state" in self._held and assigned.records.state is not None:
+            self._held["state"][assigned.instances] = assigned.records.state
+
     def _take_in(self, role: str, assigned: Assigned) -> None:
         """Take in the records of members that have acted before."""
         records, at = assigned.records, (assigned.instances, assigned.slots)
-        self._hold(role, assigned, policy_inputs(self._specs[role], records))
+        self._hold_observations(role, assigned)
         for source, target in self._carried[role]:
             own = assigned.instances, assigned.slots - self._team.slots[role].start
             self._held[target][own] = self._held[source][own]
         self._held["reward"][at] += records.rewards + records.group_rewards * (self._group[at] == 0)
+        if self._pools_rewards:
+            mates = (self._group[assigned.instances] == self._group[at][:, None]) & (self._group[at] != 0)[:, None]
+            mates[np.arange(len(records)), assigned.slots] = False
+            np.add.at(self._held["reward"], assigned.instances, records.rewards[:, None] * mates)
 
     def _end_trajectories(self, finished: list[int], deciding: Array, arriving: Mapping[str, Assigned]) -> None:
         """Write a last row where a member leaves. For a group of A and B, by what this step shows:
@@ -138,7 +156,7 @@ class RowWriter:
     def _add_arrivals(self, role: str, assigned: Assigned) -> None:
         """Take in agents at their first decision. Any reward that it carries follows no action of theirs."""
         at = assigned.instances, assigned.slots
-        self._hold(role, assigned, policy_inputs(self._specs[role], assigned.records))
+        self._hold_observations(role, assigned)
         self._status[at] = _ACTIVE
         self._held["flags"][*at, ACTED] = True
 
@@ -150,12 +168,11 @@ class RowWriter:
         if (extra := instance_count - len(self._open)) <= 0:
             return
 
-        def grown(array: Array, fill: int = 0) -> Array:
-            return np.concatenate([array, np.full((extra, *array.shape[1:]), fill, array.dtype)])
+        def grown(array: Array, column: str = "") -> Array:
+            return np.concatenate([array, blank((extra, *array.shape[1:]), array.dtype, column)])
 
-        # A slot that was never played still passes through the networks, so its mask must allow something.
-        self._held = {name: grown(array, name.endswith(".allowed")) for name, array in self._held.items()}
-        self._open = grown(self._open, -1)
+        self._held = {name: grown(array, name) for name, array in self._held.items()}
+        self._open = np.concatenate([self._open, np.full(extra, -1)])
         self._status, self._group, self._ages = map(grown, (self._status, self._group, self._ages))
 
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unity_rl.experience.team import Team
+from unity_rl.experience.team import MOST_SLOTS, Team
 from unity_rl.spec import Array, BrainStep, Records, Step, behavior_of
 
 Member = tuple[str, int]  # role and agent id: a model switch moves an id between behaviours
+Place = tuple[str, int]  # role and slot id, which is instance * MOST_SLOTS + the slot within the role
 PLAYING, NEW, RETURNING = range(3)
 
 
@@ -46,10 +47,10 @@ class SlotAssignment:
     def __init__(self, team: Team) -> None:
         self.team = team
         self.overflowed = False  # a team had more members than slots, and was spread over several instances
-        self._playing: dict[Member, int] = {}  # a slot id is instance * team.size + slot
+        self._playing: dict[Member, int] = {}  # slot ids, which stay as they are when the team grows
         self._resting: dict[Member, int] = {}  # ended, but the slot has not been given away
-        self._owners: list[Member | None] = []
-        self._left_at: list[int] = []
+        self._owners: dict[Place, Member] = {}
+        self._left_at: list[dict[Place, int]] = []  # for each instance
         self._keys: list[Hashable] = []
         self._headcounts: list[int] = []
         self._instances_of: dict[Hashable, list[int]] = {}
@@ -74,16 +75,18 @@ class SlotAssignment:
         self._clock += 1
         abandoned = self._abandon(step) if step.restarted or step.dropped else []
         finished: list[int] = []
-        terminals = {}
+        ending = {}
         for role, (records, _) in by_role.items():
             # A terminal with no action before it, such as an id's second in a row, says nothing about the policy.
             members = enumerate((role, agent) for agent in records.ids.tolist())
             if slot_ids := {row: self._leave(member, finished) for row, member in members if member in self._playing}:
-                rows = np.array(list(slot_ids))
-                assigned = self._assigned(records.take(rows), list(slot_ids.values()), np.zeros(len(rows), np.int8))
-                terminals[role] = assigned._replace(rows=rows)
-        deciding = {role: records for role, (_, records) in by_role.items() if len(records)}
-        return AssignedStep(abandoned, terminals, finished, self._place_decisions(deciding))
+                ending[role] = np.array(list(slot_ids)), list(slot_ids.values())
+        decisions = self._place_decisions({role: records for role, (_, records) in by_role.items() if len(records)})
+        terminals = {  # only now, as a newcomer may have moved the slots of later roles
+            role: self._assigned(role, by_role[role].terminals.take(rows), ids, np.zeros(len(rows), np.int8), rows)
+            for role, (rows, ids) in ending.items()
+        }
+        return AssignedStep(abandoned, terminals, finished, decisions)
 
     def rows_by_brain(self, step: Step) -> dict[str, tuple[str, slice]]:
         """For each deciding brain of this team: its role, and its rows among that role's decisions."""
@@ -106,61 +109,68 @@ class SlotAssignment:
             role, agent = member
             key = self.team.key(agent, int(deciding[role].groups[row]))
             slot_id = self._resting.get(member, -1)
-            returning = slot_id >= 0 and self._keys[slot_id // self.team.size] == key
+            returning = slot_id >= 0 and self._keys[slot_id // MOST_SLOTS] == key
             slot_ids[role][row] = self._occupy(member, slot_id if returning else self._free_slot(role, key))
             arrivals[role][row] = RETURNING if returning else NEW
-        return {role: self._assigned(records, slot_ids[role], arrivals[role]) for role, records in deciding.items()}
+        return {role: self._assigned(role, own, slot_ids[role], arrivals[role]) for role, own in deciding.items()}
 
-    def _assigned(self, records: Records, slot_ids: list[int], arrivals: Array) -> Assigned:
-        return Assigned(records, *np.divmod(np.array(slot_ids), self.team.size), arrivals)
+    def _assigned(
+        self, role: str, records: Records, slot_ids: list[int], arrivals: Array, rows: Array | slice = slice(None)
+    ) -> Assigned:
+        instances, slots = np.divmod(np.array(slot_ids), MOST_SLOTS)
+        return Assigned(records, instances, slots + self.team.slots[role].start, arrivals, rows)
 
     def _abandon(self, step: Step) -> list[int]:
-        instances = {slot_id // self.team.size for (_, agent), slot_id in self._playing.items() if step.abandons(agent)}
+        instances = {slot_id // MOST_SLOTS for (_, agent), slot_id in self._playing.items() if step.abandons(agent)}
         for member, slot_id in list(self._playing.items()):
-            if slot_id // self.team.size in instances:
+            if slot_id // MOST_SLOTS in instances:
                 self._leave(member, [])
         return sorted(instances)
 
     def _leave(self, member: Member, finished: list[int]) -> int:
         slot_id = self._resting[member] = self._playing.pop(member)
-        instance, size = slot_id // self.team.size, self.team.size
-        self._left_at[slot_id] = self._clock
+        instance = slot_id // MOST_SLOTS
+        self._left_at[instance][member[0], slot_id] = self._clock
         self._headcounts[instance] -= 1
         if not self._headcounts[instance]:
             finished.append(instance)
             self._empty_instances[instance] = None
-            self._left_at[instance * size : (instance + 1) * size] = [0] * size
+            self._left_at[instance].clear()
         return slot_id
 
     def _occupy(self, member: Member, slot_id: int) -> int:
         if (earlier := self._resting.get(member)) is not None:
-            self._evict(earlier)
-        self._evict(slot_id)
-        self._owners[slot_id], self._playing[member] = member, slot_id
-        self._headcounts[slot_id // self.team.size] += 1
-        self._empty_instances.pop(slot_id // self.team.size, None)
+            self._evict((member[0], earlier))
+        self._evict((member[0], slot_id))
+        self._owners[member[0], slot_id], self._playing[member] = member, slot_id
+        self._headcounts[slot_id // MOST_SLOTS] += 1
+        self._empty_instances.pop(slot_id // MOST_SLOTS, None)
         return slot_id
 
-    def _evict(self, slot_id: int) -> None:
-        if owner := self._owners[slot_id]:
+    def _evict(self, place: Place) -> None:
+        if owner := self._owners.pop(place, None):
             del self._resting[owner]
-        self._owners[slot_id] = None
+
+    def _places(self, role: str, instance: int) -> list[Place]:
+        span = self.team.slots[role]
+        return [(role, instance * MOST_SLOTS + slot) for slot in range(span.stop - span.start)]
 
     def _free_slot(self, role: str, key: Hashable) -> int:
-        slots = range(self.team.size)[self.team.slots[role]]
         for instance in self._instances_of.get(key, []):
-            slot_ids = [instance * self.team.size + slot for slot in slots]
-            if free := [slot_id for slot_id in slot_ids if self._owners[slot_id] not in self._playing]:
-                return min(free, key=lambda slot_id: (self._left_at[slot_id], self._owners[slot_id] is not None))
+            places, left_at = self._places(role, instance), self._left_at[instance]
+            if free := [place for place in places if self._owners.get(place) not in self._playing]:
+                return min(free, key=lambda place: (left_at.get(place, 0), place in self._owners))[1]
+            if self.team.grows and len(places) < MOST_SLOTS:
+                self.team = self.team.with_a_slot_for(role)
+                return places[-1][1] + 1
             self.overflowed = True
-        return self._open_instance(key) * self.team.size + slots[0]
+        return self._open_instance(key) * MOST_SLOTS
 
     def _open_instance(self, key: Hashable) -> int:
-        size = self.team.size
         if self._empty_instances:
             instance = next(iter(self._empty_instances))
-            for slot_id in range(instance * size, (instance + 1) * size):
-                self._evict(slot_id)
+            for place in (place for role in self.team.slots for place in self._places(role, instance)):
+                self._evict(place)
             self._instances_of[self._keys[instance]].remove(instance)
             if not self._instances_of[self._keys[instance]]:
                 del self._instances_of[self._keys[instance]]
@@ -169,7 +179,6 @@ class SlotAssignment:
             instance = self.instance_count
             self._keys.append(key)
             self._headcounts.append(0)
-            self._owners += [None] * size
-            self._left_at += [0] * size
+            self._left_at.append({})
         self._instances_of.setdefault(key, []).append(instance)
         return instance

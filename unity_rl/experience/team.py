@@ -1,13 +1,17 @@
 """Who learns together: a team's slots, and the rule that sorts agents into teams."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Self
 
+import numpy as np
+
 from unity_rl.errors import BadInputError
-from unity_rl.spec import BrainSpec, local_id, player_of
+from unity_rl.spec import Array, BrainSpec, local_id, player_of
+
+MOST_SLOTS = 256  # for one policy in a team, since attention's cost grows with their square
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Team:
     independent: bool = True  # every agent is a team of its own, whatever its group
     arena_of: Mapping[int, int] = field(default_factory=dict)  # by local id, where ungrouped agents are split
     joined_groups: Mapping[int, int] = field(default_factory=dict)  # by local group id
+    grows: bool = False  # it gains a slot whenever a member finds none free
 
     @cached_property
     def size(self) -> int:
@@ -43,6 +48,27 @@ class Team:
     def role_of(self) -> dict[str, str]:
         """By behaviour name."""
         return {brain.behavior: role.name for role in self.roles for brain in role.brains}
+
+    def with_a_slot_for(self, name: str) -> "Team":
+        return replace(self, roles=tuple(replace(role, size=role.size + (role.name == name)) for role in self.roles))
+
+    def widened(self, array: Array, before: "Team", column: str = "") -> Array:
+        """An array of rows or instances, with slots on its second axis, moved to this team's slots."""
+        role, _, name = column.rpartition(".")
+        if name == "state":
+            return array
+        spans = list(zip(before.slots.values(), self.slots.values(), strict=True))
+        if role:
+            spans = [(slice(0, array.shape[1]), slice(0, self.roles[int(role)].size))]
+        wider = blank((len(array), spans[-1][1].stop, *array.shape[2:]), array.dtype, name)
+        for old, new in spans:
+            wider[:, new.start : new.start + old.stop - old.start] = array[:, old]
+        return wider
+
+    @property
+    def state_size(self) -> int:
+        """Of the environment's own state, which only a team's critic sees."""
+        return 0 if self.independent else self.roles[0].spec.state_size
 
     def key(self, agent: int, group: int) -> Hashable:
         """Equal for the agents that belong together."""
@@ -62,4 +88,9 @@ class Team:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
         roles = [Role(r["name"], tuple(map(BrainSpec.from_dict, r["brains"])), r["size"]) for r in data["roles"]]
         tables = [{int(key): value for key, value in data[name].items()} for name in ("arena_of", "joined_groups")]
-        return cls(tuple(roles), data["independent"], *tables)
+        return cls(tuple(roles), data["independent"], *tables, data.get("grows", False))
+
+
+def blank(shape: tuple[int, ...], dtype: Any, column: str) -> Array:
+    """A slot that was never played still passes through the networks, so its mask must allow something."""
+    return np.ones(shape, dtype) if column.endswith("allowed") else np.zeros(shape, dtype)

@@ -158,7 +158,7 @@ class Saver:
 
     def _save_trainer(self, into: Path, index: int, trainer: TrainerState) -> Json:
         buffer, file = trainer.buffer, f"trainer-{index}.safetensors"
-        layout = [buffer.buffer_size, len(buffer.written)]
+        layout = [buffer.buffer_size, len(buffer.written), buffer.row_bytes]
         before = self._previous[1]["trainers"][index : index + 1] if self._previous else []
         before = [own for own in before if own.get("layout", layout) == layout]  # resizing renumbers the rows
         return trainer.description | {

@@ -5,8 +5,9 @@ import io
 import json
 import logging
 import math
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -95,6 +96,18 @@ def _row(group: Group) -> Row:
     )
 
 
+def _with_twins_noted(groups: Sequence[Group]) -> Iterator[Group]:
+    """Settings that gave the very same models are one variant, whatever their names."""
+    first_with: dict[frozenset[int], Group] = {}
+    for group in groups:
+        files = [file for run in group.runs for file in run.final.glob("*.onnx") if best_score(run)]
+        first = first_with.setdefault(frozenset(zlib.crc32(file.read_bytes()) for file in files), group)
+        if files and first is not group and not group.note:
+            log.warning(f"{group.name} gave the same models as {first.name}, so what sets them apart has no effect.")
+            group = replace(group, note=f"the same models as {first.name}")
+        yield group
+
+
 def _rank(row: Row) -> tuple[float, ...]:
     ratings = [rating for path in row.scores for rating in RunFolder(path).status().get("ratings", {}).values()]
     return (0, bool(row.note), -row.mean, -fmean(ratings or [0]), row.steps) if row.scores else (1,)
@@ -112,7 +125,7 @@ class Comparison:
     """`rows` has the best first. Of equal means, the higher rated is better, and then that which took fewer steps."""
 
     def __init__(self, groups: Sequence[Group]) -> None:
-        self.rows = sorted(map(_row, groups), key=_rank)
+        self.rows = sorted(map(_row, _with_twins_noted(groups)), key=_rank)
         self._runs = {group.name: group.runs for group in groups}
 
     def _cells(self, form: str) -> list[list[str]]:

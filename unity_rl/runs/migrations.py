@@ -25,6 +25,7 @@ _SETTINGS_OF_FORMAT_1 = {  # what its algorithms did before these could be set
     "actor_delay": 1,
     "noise_correlation": 0.0,
     "temperature_schedule": None,
+    "pool_rewards": False,
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from unity_rl.algorithms import ALGORITHMS
 from unity_rl.experience.team import Team
-from unity_rl.settings.agent import AgentSettings
+from unity_rl.settings.agent import AgentSettings, Scale
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,9 @@ class Plan:
         return replace(
             self,
             instances=instances,
-            settings=given.scaled(steps, instances * self.team.size, self.team.roles[0].spec.actions),
+            settings=given.scaled(
+                Scale(steps, instances * self.team.size, self.team.roles[0].spec.actions, self.team.size)
+            ),
         )
 
     def __str__(self) -> str:

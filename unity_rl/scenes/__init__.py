@@ -7,6 +7,7 @@ from unity_rl.scenes.forage import Forage
 from unity_rl.scenes.grid import Grid, GridSparse, GridVector
 from unity_rl.scenes.hallway import Hallway
 from unity_rl.scenes.herd import Herd
+from unity_rl.scenes.posts import Posts
 from unity_rl.scenes.signal import Signal
 from unity_rl.scenes.soccer import Soccer
 from unity_rl.scenes.spread import Spread
@@ -18,6 +19,7 @@ SCENES: dict[str, type[Scene]] = {
     "spread": Spread,
     "signal": Signal,
     "herd": Herd,
+    "posts": Posts,
     "soccer": Soccer,
     "grid": Grid,
     "grid-vector": GridVector,

@@ -1,7 +1,7 @@
 """The settings that algorithms share. Variants of an algorithm differ only in their defaults."""
 
 import pkgutil
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import model_validator
 
@@ -11,7 +11,15 @@ from unity_rl.spec import ActionSpec
 
 Sharing = Literal["shared", "per_agent"]
 Schedule = Literal["constant", "linear"]
-_ONE_ACTION = ActionSpec(1)
+
+
+class Scale(NamedTuple):
+    """What the automatic settings follow."""
+
+    steps: int
+    agents: int
+    actions: ActionSpec = ActionSpec(1)
+    team_size: int = 1
 
 
 def variant(kind: type[Section], key: str, default: Any) -> Any:
@@ -67,16 +75,16 @@ class AgentSettings(Section):
         """The networks' settings for a policy with these actions, where they are not given."""
         return {}
 
-    def scaled(self, steps: int, agents: int, actions: ActionSpec = _ONE_ACTION) -> Self:
-        """These settings with each automatic value fixed, for a run of that length with that many agents."""
-        automatic = self._automatic(steps, agents, actions)
+    def scaled(self, scale: Scale) -> Self:
+        """These settings with each automatic value fixed."""
+        automatic = self._automatic(scale)
         return self.model_copy(update={key: value for key, value in automatic.items() if getattr(self, key) is None})
 
     def automatic_keys(self) -> set[str]:
         """The keys for which null means "work it out"."""
-        return {*self._automatic(1, 1, _ONE_ACTION), "replay_size"}
+        return {*self._automatic(Scale(1, 1)), "replay_size"}
 
-    def _automatic(self, steps: int, agents: int, actions: ActionSpec) -> dict[str, Any]:
+    def _automatic(self, scale: Scale) -> dict[str, Any]:
         fixed = self.model_fields_set & {"gamma"} or self.init_actors or getattr(self, "init_critics", None)
         return {"gamma_start": self.gamma if fixed else min(self.gamma, 0.9)}
 
@@ -144,10 +152,10 @@ class ReplaySettings(EffortSettings, RewardSettings, AgentSettings):
             raise ValueError("a distribution needs two bins or more, and normalize_rewards to keep returns within them")
         return self
 
-    def _automatic(self, steps: int, agents: int, actions: ActionSpec) -> dict[str, Any]:
-        return super()._automatic(steps, agents, actions) | {
-            "warmup_steps": min(steps // 20, 1000),
-            "update_every": float(max(1, min(agents, steps // 2500, 32))),
+    def _automatic(self, scale: Scale) -> dict[str, Any]:
+        return super()._automatic(scale) | {
+            "warmup_steps": min(scale.steps // 20, 1000),
+            "update_every": float(max(1, min(scale.agents, scale.steps // 2500, 32))),
         }
 
 
@@ -160,9 +168,19 @@ class SharingSettings(Section):
     critics: Sharing = setting(
         "shared", "One critic for the team, told whose value to give, or one for each slot.", fixed=True
     )
-    critic_input: Literal["central", "local"] = setting(
-        "central", "What a critic sees: the team, or its own agent.", fixed=True
+    critic_input: Literal["attention", "central", "local"] = setting(
+        "attention",
+        "What a critic sees: whoever of the team is present, all its slots side by side, or its own agent.",
+        fixed=True,
     )
+    pool_rewards: bool = setting(
+        False, "Each member of a group also earns its teammates' own rewards, as in mlagents-learn's POCA.", fixed=True
+    )
+
+    @property
+    def takes_any_size(self) -> bool:
+        """Whether no network depends on the number of slots."""
+        return (self.actors, self.critics, self.critic_input) == ("shared", "shared", "attention")
 
 
 class RolloutSettings(EffortSettings, RewardSettings, AgentSettings):
@@ -187,10 +205,25 @@ class ReplayMemorySettings(MemorySettings):
     burn_in: Whole = setting(8, "Decisions before each sequence that only renew the stored state.", ge=0, le=4096)
 
 
-class LoneReplaySettings(ReplaySettings):
-    """For algorithms whose agents are independent."""
-
-    memory: ReplayMemorySettings | None = setting(None, "An LSTM, with a state for each agent. {} turns it on.")
+class HeldNoiseSettings(Section):
     noise_correlation: float = setting(
         0.0, "How much of its exploration noise an agent keeps from one decision to the next.", ge=0, lt=1
     )
+
+
+class LoneReplaySettings(HeldNoiseSettings, ReplaySettings):
+    """For algorithms whose agents are independent."""
+
+    memory: ReplayMemorySettings | None = setting(None, "An LSTM, with a state for each agent. {} turns it on.")
+
+
+class TeamReplaySettings(SharingSettings, ReplaySettings):
+    uses_teams = True
+
+    batch_size: Whole | None = setting(  # type: ignore[assignment]
+        None, "A team's transitions in each update. Default: 128, and fewer for more than 4 members.", ge=1, le=2**20
+    )
+
+    def _automatic(self, scale: Scale) -> dict[str, Any]:
+        """Each transition holds every member's, so a decision costs about the same in a team of any size."""
+        return super()._automatic(scale) | {"batch_size": min(max(512 // scale.team_size, 16), 128)}

@@ -122,7 +122,8 @@ class TeamSettings(Section):
     )
     max_size: Whole | None = setting(
         None,
-        "A team's slots for each policy. Default: the most members seen before training starts.",
+        "A team's slots for each policy. Default: as many as it needs; with networks that count them, the most seen "
+        "before training.",
         fixed=True,
         ge=1,
         le=256,
@@ -136,11 +137,20 @@ class TeamSettings(Section):
 
 
 class SelfPlaySettings(Section):
-    save_steps: Whole = setting(20_000, "The behaviour's learning steps between snapshots for the pool.", ge=1)
-    team_change: Whole | None = setting(
-        None, "Its learning steps before the next team's turn. Default: five times save_steps.", ge=1
+    save_steps: Whole | None = setting(
+        None, "The behaviour's learning steps between snapshots. Default: so that the pool spans its whole run.", ge=1
     )
-    swap_steps: Whole = setting(2000, "Its steps as an opponent before another snapshot takes over.", ge=1)
+    team_change: Whole | None = setting(
+        None,
+        "Its learning steps before the next team's turn. Default: five times a given save_steps, or a 20th of the run.",
+        ge=1,
+    )
+    swap_steps: Whole | None = setting(
+        None, "Its steps as an opponent before another snapshot takes over. Default: a 200th of the run.", ge=1
+    )
+    opponents: Literal["prioritised", "uniform"] = setting(
+        "prioritised", "Draw snapshots by how often they beat the learner, or all alike."
+    )
     window: Whole = setting(10, "Snapshots in the pool.", ge=1, le=10_000)
     play_against_latest_model_ratio: float = setting(
         0.5, "The chance that an opponent is the current policy, and not a snapshot.", ge=0, le=1

@@ -10,16 +10,16 @@ from unity_rl.algorithms import ALGORITHMS
 from unity_rl.config import brains as routing
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.evaluation.survey import Members
-from unity_rl.experience.team import Role, Team
+from unity_rl.experience.team import MOST_SLOTS, Role, Team
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.plan import Plan
-from unity_rl.settings.agent import AgentSettings
+from unity_rl.settings.agent import AgentSettings, SharingSettings
 from unity_rl.settings.config import Config
 from unity_rl.spec import ActionSpec, BrainSpec, behavior_of, local_id, player_of, side_of
 
 log = logging.getLogger(__name__)
-SHAPE_KEYS = ("layers", "actor_layers", "critic_layers", "residual", "bins")
+SHAPE_KEYS = ("layers", "actor_layers", "critic_layers", "residual", "bins", "critic_input")
 HEADCOUNT_KEYS = ("update_every", "replay_size", "rollout_size", "batch_size")
 
 
@@ -69,7 +69,8 @@ def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members])
     rivals = {behavior for behavior in policy_of if routing.regime_of(config, behavior).self_play}
     slots, instances = dict.fromkeys(policies, 1), dict.fromkeys(policies, 1)  # the most seen at once, by policy
     teammates = {name: {name} for name in policies}
-    for now in history:
+    possible = {(spec.name, agent): 0 for spec in specs for agent in range(spec.possible_agents)}
+    for now in (*history, possible if config.teams.arenas == 1 else {}):
         # Under self-play one side learns at a time, so an instance never spans sides, and only one side's count.
         members: Counter[tuple[Hashable, str | None, str]] = Counter()  # by instance, side and policy
         for (brain, agent), group in now.items():
@@ -87,9 +88,17 @@ def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members])
     for names in sorted({tuple(sorted(together)) for together in teammates.values()}):
         team, (algo, reason) = Team((Role(names[0], policies[names[0]]),)), chosen[names[0]]
         if policies[names[0]][0].behavior in in_teams:
+            if (largest := max(map(slots.__getitem__, names))) > MOST_SLOTS and not config.teams.max_size:
+                raise BadInputError(
+                    f"{algo} would take {largest:,} agents of {' + '.join(names)} for one team, and {MOST_SLOTS} is "
+                    "the most. Give each arena's agents a SimpleMultiAgentGroup, split them with teams.arenas or "
+                    "teams.max_size, or train them as independent agents with --algo sac."
+                )
             roles = tuple(Role(name, policies[name], config.teams.max_size or slots[name]) for name in names)
             team = replace(rule, roles=roles)
         given = _with_networks(_common_settings(config, list(team.role_of), algo), config, team)
+        if not team.independent and isinstance(given, SharingSettings):
+            team = replace(team, grows=given.takes_any_size and not (config.teams.max_size or config.teams.join))
         automatic = tuple(key for key in HEADCOUNT_KEYS if getattr(given, key, 0) is None)
         sides = {side_of(b) for now in history for b, _ in now if behavior_of(b) in rivals & team.role_of.keys()}
         unsized = Plan(team, algo, reason, given, 0, automatic, len(sides))
@@ -184,7 +193,7 @@ def check_listed(config: Config, specs: Sequence[BrainSpec], unseen: Sequence[st
 def check_team_settings(config: Config, plans: Sequence[Plan], history: Sequence[Members]) -> None:
     teams = [plan.team for plan in plans if not plan.team.independent]
     if (changed := config.teams.changed("arenas", "max_size", "join")) and not teams:
-        raise BadInputError(f"teams.{changed[0]} needs a team algorithm. Remove it, or pass --algo maddpg.")
+        raise BadInputError(f"teams.{changed[0]} needs a team algorithm. Remove it, or pass --algo masac.")
     if config.teams.arenas > 1 and not any(team.arena_of for team in teams):
         raise BadInputError("teams.arenas splits ungrouped agents, and this scene's agents have groups. Remove it.")
     seen = {local_id(group) for now in history for group in now.values() if group}

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,11 @@ from unity_rl.algorithms.exploration import Deciding
 from unity_rl.algorithms.reward_signals.combined import RewardSignals
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.evaluation.scores import Score
-from unity_rl.experience.batches import Batcher
 from unity_rl.experience.buffer import TrajectoryBuffer, row_bytes, team_columns
 from unity_rl.experience.group_rewards import GroupRewards
 from unity_rl.experience.row_writer import RowWriter
 from unity_rl.experience.slots import PLAYING, AssignedStep, SlotAssignment
+from unity_rl.experience.team import Team
 from unity_rl.hardware import flushing_denormals
 from unity_rl.networks.actor import Actor
 from unity_rl.onnx_export.model import Model
@@ -47,14 +47,14 @@ class TeamTrainer(nn.Module):
 
     def __init__(self, plan: Plan, resources: Resources) -> None:
         super().__init__()
-        team = self.team = plan.team
-        self.resources = resources
+        team, self.resources = plan.team, resources
         kind: type[Algorithm[Any]] = plan.settings.algorithm()
         self._notes = {role.name: kind.notes(plan.settings, role) for role in team.roles}
         columns = team_columns(team, self._notes)
         self.plan, rows, rings = fit_storage(plan, resources, row_bytes(columns))
         self.buffer, self.slots = TrajectoryBuffer(columns, rows, rings), SlotAssignment(team)
-        self._writer, self._group_rewards = RowWriter(team, self.buffer), GroupRewards()
+        self._writer = RowWriter(team, self.buffer, getattr(plan.settings, "pool_rewards", False))
+        self._group_rewards = GroupRewards()
         self.experience = experience = Experience(
             team, self.plan.settings, self.buffer, resources.seed, resources.device
         )
@@ -73,18 +73,20 @@ class TeamTrainer(nn.Module):
         self._indices = {role.name: index for index, role in enumerate(team.roles)}
         self._unstored: tuple[Step, AssignedStep] | None = None  # between `act` and `store`
 
+    @property
+    def team(self) -> Team:
+        return self.plan.team
+
     def act(self, step: Step) -> dict[str, Actions]:
         if not (self._unstored and self._unstored[0].shows_the_same(step, observations=True)):
-            self._unstored = step, self.slots.place(step)
+            self._unstored = step, self._place(step)
         chosen = {}
         for name, own in self._unstored[1].decisions.items():
-            index = self._indices[name]
-            inputs, slot_ids = (
-                policy_inputs(self.team.roles[index].spec, own.records),
-                own.instances * self.team.size + own.slots,
+            index, slots = self._indices[name], own.slots - self.team.slots[name].start
+            inputs = policy_inputs(self.team.roles[index].spec, own.records)
+            chosen[name] = self.algorithm.explore(
+                index, Deciding(inputs, own.instances, slots, own.arrivals != PLAYING)
             )
-            deciding = Deciding(inputs, own.slots - self.team.slots[name].start, slot_ids, own.arrivals != PLAYING)
-            chosen[name] = self.algorithm.explore(index, deciding)
         return {brain: chosen[role].take(rows) for brain, (role, rows) in self.slots.rows_by_brain(step).items()}
 
     def store(self, step: Step, actions: Mapping[str, Actions]) -> None:
@@ -96,10 +98,8 @@ class TeamTrainer(nn.Module):
         if self._unstored and self._unstored[0].shows_the_same(step):
             assigned = self._unstored[1].with_records_of(self.slots.by_role(step))
         else:
-            assigned = self.slots.place(step)
+            assigned = self._place(step)
         self._unstored = None
-        if self.slots.instance_count > self.plan.instances:
-            self._make_room(self.slots.instance_count)
         own = step.only(lambda brain: behavior_of(brain) in self.team.role_of)
         earned = {} if self.team.independent else self._group_rewards.update(own).rewards
         self._writer.write(
@@ -109,14 +109,24 @@ class TeamTrainer(nn.Module):
         self.experience.has_true_ends |= any(not own.records.truncated.all() for own in assigned.terminals.values())
         self._update_normalisers(assigned)
 
-    def _make_room(self, instances: int) -> None:
-        """Agents that come late get the update ratio and the storage that they would have had from the start."""
-        plan = self.plan.for_instances(instances, self.resources.steps)
-        self.plan, rows, rings = fit_storage(plan, self.resources, self.buffer.row_bytes)
+    def _place(self, step: Step) -> AssignedStep:
+        assigned = self.slots.place(step)
+        if self.slots.instance_count > self.plan.instances or self.slots.team is not self.team:
+            self._make_room(self.slots.team, max(self.slots.instance_count, self.plan.instances))
+        return assigned
+
+    def _make_room(self, team: Team, instances: int) -> None:
+        """Agents that come late get the slots, update ratio and storage that they would have had from the start."""
+        before, columns, buffer = self.team, team_columns(team, self._notes), self.buffer
+        plan = replace(self.plan, team=team).for_instances(instances, self.resources.steps)
+        self.plan, rows, rings = fit_storage(plan, self.resources, row_bytes(columns))
         self.algorithm.settings = self.plan.settings
-        if (rows // rings, rings) != (self.buffer.buffer_size, len(self.buffer.written)):
-            self._writer.renumber(self.buffer.resize(rows, rings))
-            self.experience.batcher = Batcher(self.team, self.buffer, self.experience.device, self.experience.rewards)
+        if (rows // rings, rings, team.size) != (buffer.buffer_size, len(buffer.written), before.size):
+            self._writer.widen(team)
+            self._writer.renumber(
+                buffer.resize(columns, rows, rings, lambda own, name: team.widened(own, before, name))
+            )
+            self.experience.follow(team)
 
     def _update_normalisers(self, step: AssignedStep) -> None:
         for records, *_ in (*step.terminals.values(), *step.decisions.values()):
@@ -126,6 +136,8 @@ class TeamTrainer(nn.Module):
             actor = self.algorithm.actors[self._indices[role]]
             if self.plan.settings.normalize:
                 actor.encoder.normaliser.update(policy_inputs(actor.spec, records)["vector"])
+            if self.algorithm.state_normaliser and records.state is not None:
+                self.algorithm.state_normaliser.update(records.state)
             if len(self.seen[role]) < 32 or self.experience.steps % 256 < len(records):
                 self.remember(role, records)
 
@@ -175,5 +187,5 @@ def require_stochastic(trainers: Sequence[TeamTrainer]) -> None:
     if not any(actor.head.stochastic for trainer in trainers for actor in trainer.algorithm.actors):
         raise BadInputError(
             f"--sample (run.sample) needs a policy with a distribution, and {trainers[0].plan.algo} learns one best "
-            "action. Leave it out, or train with --algo sac, ppo or mappo."
+            "action. Leave it out, or train with --algo sac, masac, ppo, mappo or poca."
         )

@@ -13,6 +13,7 @@ from unity_rl.algorithms.base import Metrics
 from unity_rl.config import brains as routing
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.evaluation.survey import census, survey
+from unity_rl.experience.team import MOST_SLOTS
 from unity_rl.files import user_path
 from unity_rl.hardware import choose_device, free_memory
 from unity_rl.onnx_export.model import Model
@@ -24,6 +25,7 @@ from unity_rl.settings.config import Config
 from unity_rl.spec import Actions, BrainSpec, Step, behavior_of
 from unity_rl.training import planning
 from unity_rl.training.demonstrations import load_demonstrations
+from unity_rl.training.idle_settings import idle_settings
 from unity_rl.training.saving import load_trainer, state_of
 from unity_rl.training.self_play.turns import SelfPlay
 from unity_rl.training.step_counter import StepCounter
@@ -118,7 +120,10 @@ class TrainerGroup:
             trainer.store(own, actions)
             if trainer.slots.overflowed and not self._warned_of_overflow:
                 self._warned_of_overflow = True
-                log.warning("A team has more members than slots, so they learn as several teams. Raise teams.max_size.")
+                log.warning(
+                    f"A team has more members than slots, so they learn as several teams. Raise teams.max_size, up to "
+                    f"{MOST_SLOTS}, or leave it out and keep the default networks, which take any size."
+                )
         if self.self_play.members:
             self.self_play.observe(step, own)
         return own
@@ -187,6 +192,8 @@ class TrainerGroup:
         self._known = set(self.brains)
         for plan in planning.plan(self.config, specs, census(steps)):
             log.info(plan)
+            for warning in idle_settings(plan):
+                log.warning(warning)
             trainer = TeamTrainer(plan, self._resources(plan))
             start_from_other_runs(trainer)
             load_demonstrations(trainer, self.config.env, self.brains)

@@ -14,11 +14,11 @@ def start_from_other_runs(trainer: TeamTrainer) -> None:
     algorithm = trainer.algorithm
     if run := getattr(algorithm.settings, "init_critics", None):
         source, _ = _find_role(run, trainer.team.roles[0].name, best=False)
-        if not hasattr(source.algorithm, "critic") or source.team.slots != trainer.team.slots:
+        if not hasattr(source.algorithm, "critic") or source.team.slots.keys() != trainer.team.slots.keys():
             raise BadInputError(f"agent.init_critics: {run} has no critic for this team. Name a run of the same kind.")
         algorithm.experience.reward_scale.load_state_dict(source.reward_scale.state_dict())
-        for name in ("critic", "value_scale"):
-            if hasattr(algorithm, name) and hasattr(source.algorithm, name):
+        for name in ("critic", "view", "baseline", "baseline_view", "value_scale", "state_normaliser"):
+            if getattr(algorithm, name, None) and getattr(source.algorithm, name, None):
                 _copy(
                     getattr(source.algorithm, name),
                     getattr(algorithm, name),

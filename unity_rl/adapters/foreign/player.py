@@ -5,7 +5,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -21,6 +21,8 @@ from unity_rl.errors import BadInputError, RunError
 from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Parameters, Records, Step
 
+LARGEST_STATE = 4096
+
 # Closing one environment quits pygame for all of them, so the last player to close does it for the others.
 _OPEN: "weakref.WeakSet[ForeignPlayer]" = weakref.WeakSet()
 _TO_CLOSE: list[Any] = []
@@ -32,20 +34,21 @@ class _Row(NamedTuple):
     sensed: list[Array]
     reward: float
     allowed: Array
+    state: Array
     truncated: bool = False
 
 
 class _Brain:
-    def __init__(self, name: str, observation_space: Any, action_space: Any, stack: int) -> None:
+    def __init__(self, name: str, observation_space: Any, action_space: Any, stack: int, state_size: int) -> None:
         self.spaces = observation_space, action_space
         self.sensing, self.acting = Sensing(observation_space, stack), Acting(action_space)
-        self.spec = BrainSpec(name, self.sensing.sensors, self.acting.spec)
+        self.spec = BrainSpec(name, self.sensing.sensors, self.acting.spec, state_size=state_size)
         self._nobody = Records.empty(self.spec)
 
     def records(self, rows: Sequence[_Row]) -> Records:
         if not rows:
             return self._nobody
-        ids, sensed, rewards, allowed, truncated = zip(*rows, strict=True)
+        ids, sensed, rewards, allowed, states, truncated = zip(*rows, strict=True)
         return Records(
             ids=np.array(ids, np.int64),
             observations=[np.array(sensor) for sensor in zip(*sensed, strict=True)],
@@ -54,6 +57,7 @@ class _Brain:
             group_rewards=np.zeros(len(rows), np.float32),
             allowed=np.array(allowed),
             truncated=np.array(truncated, bool),
+            state=np.array(states) if self.spec.state_size else None,
         )
 
 
@@ -61,6 +65,13 @@ class _Brain:
 class _Agent:
     id: int
     brain: _Brain
+
+
+def _state_size(env: Any) -> int:
+    """PettingZoo declares a `state_space` where `state()` works. A picture of the whole scene is too large to keep."""
+    space = getattr(env, "state_space", None)
+    size = gymnasium.spaces.flatdim(space) if space is not None and space.is_np_flattenable else 0
+    return size if size <= LARGEST_STATE else 0
 
 
 class ForeignPlayer(Env):
@@ -76,12 +87,15 @@ class ForeignPlayer(Env):
         self._kinds: dict[str, list[_Brain]] = {}  # by the prefix of their agents' names
         self._asking: dict[Hashable, _Row] = {}  # the live agents, in the order of their decisions
         self._actions: dict[Hashable, Any] = {}
+        self._state_size = _state_size(env)
+        self._state = np.zeros(self._state_size, np.float32)
         _OPEN.add(self)
         try:
             if settings.pixels and not self._renders:
                 raise BadInputError(f"env.pixels needs an rgb_array renderer, and {settings.path} has none. Remove it.")
             for name in getattr(env, "possible_agents", ()):
-                self._agent(name)
+                spec = self._agent(name).brain.spec
+                self.brains[spec.name] = replace(spec, possible_agents=self.brains[spec.name].possible_agents + 1)
         except BaseException:
             self.close()
             raise
@@ -105,13 +119,14 @@ class ForeignPlayer(Env):
 
     def receive(self) -> Step:
         observations, rewards, terminated, truncated, infos = self._env.step(self._actions)
+        self._read_state()
         frame, present = self._frame(), set(self._env.agents)
         acted, self._asking, ended = self._asking, {}, {}
         for name, before in acted.items():
             row = before  # some environments give a departing agent no last observation
             if name in observations:
                 row = self._row(name, observations[name], infos.get(name), frame, before.sensed)
-            row = _Row(row.id, row.sensed, np.asarray(rewards.get(name, 0.0)).item(), row.allowed)
+            row = row._replace(reward=np.asarray(rewards.get(name, 0.0)).item(), state=self._state)
             if terminated.get(name) or truncated.get(name) or name not in present:
                 ended[name] = row._replace(truncated=bool(truncated.get(name)) and not terminated.get(name))
             else:
@@ -141,10 +156,16 @@ class ForeignPlayer(Env):
     def _restart(self) -> None:
         observations, infos = self._env.reset(seed=self._seed)
         self._seed = None  # later episodes continue the same random stream
+        self._read_state()
         frame = self._frame()
         self._asking = {name: self._row(name, observations[name], infos.get(name), frame) for name in self._env.agents}
         if not self._asking:
             raise RunError(f"{self._settings.path} has no agents after a reset. Check env.args.")
+
+    def _read_state(self) -> None:
+        if self._state_size:
+            flat = gymnasium.spaces.flatten(self._env.state_space, self._env.state())
+            self._state = np.nan_to_num(np.asarray(flat, np.float32), posinf=0, neginf=0)
 
     def _frame(self) -> Array | None:
         """What all agents observe under env.pixels."""
@@ -162,7 +183,7 @@ class ForeignPlayer(Env):
         if mask is None and info:
             mask = info.get(MASK_KEY)
         sensed = agent.brain.sensing.read(observation if frame is None else frame, previous)
-        return _Row(agent.id, sensed, 0.0, agent.brain.acting.allowed(mask))
+        return _Row(agent.id, sensed, 0.0, agent.brain.acting.allowed(mask), self._state)
 
     def _gathered(self, ended: Mapping[Hashable, _Row]) -> dict[str, BrainStep]:
         rows: dict[_Brain, tuple[list[_Row], list[_Row]]] = {}
@@ -189,6 +210,6 @@ class ForeignPlayer(Env):
         name = str(agent) if kinds else prefix
         while name in self.brains:
             name += "_"
-        kinds.append(_Brain(name, *spaces, self._settings.frame_stack))
+        kinds.append(_Brain(name, *spaces, self._settings.frame_stack, self._state_size))
         self.brains[name] = kinds[-1].spec
         return kinds[-1]

@@ -4,9 +4,14 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from unity_rl.settings.agent import ActorCriticSettings, ReplaySettings, SharingSettings, variant
+from unity_rl.settings.agent import (
+    ActorCriticSettings,
+    ReplaySettings,
+    Scale,
+    TeamReplaySettings,
+    variant,
+)
 from unity_rl.settings.section import Whole, setting
-from unity_rl.spec import ActionSpec
 
 
 class DDPGSettings(ActorCriticSettings, ReplaySettings):
@@ -35,8 +40,8 @@ class DDPGSettings(ActorCriticSettings, ReplaySettings):
             raise ValueError("ou_theta belongs to Ornstein-Uhlenbeck noise: also set noise=ou")
         return self
 
-    def _automatic(self, steps: int, agents: int, actions: ActionSpec) -> dict[str, Any]:
-        return super()._automatic(steps, agents, actions) | {"noise_final": round(self.noise_scale / 4, 6)}
+    def _automatic(self, scale: Scale) -> dict[str, Any]:
+        return super()._automatic(scale) | {"noise_final": round(self.noise_scale / 4, 6)}
 
 
 class TD3Settings(DDPGSettings):
@@ -46,9 +51,7 @@ class TD3Settings(DDPGSettings):
     target_noise: float = variant(DDPGSettings, "target_noise", 0.2)
 
 
-class MADDPGSettings(SharingSettings, DDPGSettings):
-    uses_teams = True
-
+class MADDPGSettings(TeamReplaySettings, DDPGSettings):
     actor_lr: float = variant(ActorCriticSettings, "actor_lr", 5e-4)
     # Teammates find what pays together only by straying far, and for some time.
     noise: Literal["ou", "gaussian"] = variant(DDPGSettings, "noise", "ou")
@@ -61,11 +64,12 @@ class MADDPGSettings(SharingSettings, DDPGSettings):
     def _others_are_visible(self) -> Self:
         if self.critic_input == "local" and self.other_actions == "current":
             raise ValueError(
-                "other_actions=current needs critic_input=central, since a local critic sees no other agent's action"
+                "other_actions=current needs a critic_input that sees the team, and local shows no other agent's action"
             )
         return self
 
 
-class MATD3Settings(TD3Settings, MADDPGSettings):
-    noise: Literal["ou", "gaussian"] = variant(DDPGSettings, "noise", "ou")
-    noise_scale: float = variant(DDPGSettings, "noise_scale", 0.3)
+class MATD3Settings(MADDPGSettings, TD3Settings):
+    twin_critics: bool = variant(TD3Settings, "twin_critics", True)
+    policy_delay: Whole = variant(TD3Settings, "policy_delay", 2)
+    target_noise: float = variant(TD3Settings, "target_noise", 0.2)

@@ -27,15 +27,15 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
     def build(self) -> None:
         settings, specs = self.settings, [role.spec.actions for role in self.team.roles]
         self.make_actors(settings.actor_layers, [Head(spec) for spec in specs])
-        self.view = self.make_view([actor.encoder.size + actor.head.size for actor in self.actors])
+        self.view = self.make_view([actor.head.size for actor in self.actors])
         self.values = ValueHead(settings.bins)
         sizes = [self.view.size, *settings.critic_layers, self.values.size]
         self.critic = Critic(sizes, settings, self.critic_copies, 1 + settings.twin_critics)
-        self.target_critic = Target(self.critic)
+        self.target_view, self.target_critic = Target(self.view), Target(self.critic)
         self._target_actors = [Target(actor.body) for actor in self.actors]
         self.target_actors = nn.ModuleList(self._target_actors)
         encoders = [actor.encoder for actor in self.actors]
-        self.critic_optimiser = Optimiser([self.critic, *encoders], settings.critic_lr, settings)
+        self.critic_optimiser = Optimiser([self.critic, self.view, *encoders], settings.critic_lr, settings)
         self.actor_optimiser = Optimiser([actor.body for actor in self.actors], settings.actor_lr, settings)
         self._noises = [
             SlotNoise(spec.continuous, settings.ou_theta if settings.noise == "ou" else 1) for spec in specs
@@ -45,7 +45,7 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
     def choose(self, role: int, deciding: Deciding, outputs: Tensor, allowed: Tensor) -> Actions:
         settings, head = self.settings, self.actors[role].head
         scale = linear_schedule(settings.noise_scale, settings.noise_final or 0, settings.noise_decay, self.progress)
-        noise = scale * self._noises[role].sample(deciding.slot_ids, deciding.starting, self.rng)
+        noise = scale * self._noises[role].sample(deciding, self.rng)
         continuous = (head.squash(head.mean(outputs)).cpu().numpy() + noise).clip(-1, 1)
         return Actions(continuous, head.draw_choices(outputs, allowed).cpu().numpy())
 
@@ -54,12 +54,12 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
 
         with torch.no_grad():
             next_features = self.encode(then)
-            next_view = self._view(next_features, self._target_actions(next_features, then), then)
+            next_view = self.target_view.forward(next_features, self._target_actions(next_features, then), then)
             following = self.values.estimate(self.target_critic.forward(next_view))
             target = self.values.target(reward=batch.reward, discount=batch.discount, following=following)
 
         features = self.encode(now)
-        replay_view = self._view(features, self._stored_actions(now), now)
+        replay_view = self.view.forward(features, self.stored_actions(now), now)
         critic_loss = self.values.loss(self.critic.forward(replay_view), None, target, now.valued)
         self.critic_optimiser.descend(critic_loss, self.progress)
         metrics: Metrics = {"Losses/Value Loss": critic_loss.detach()}
@@ -68,8 +68,10 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
             features = [role.detach() for role in features]  # only the critic's loss trains the encoders
             outputs = [actor.body.forward(role) for actor, role in zip(self.actors, features, strict=True)]
             actions = self._relaxed_actions(outputs, now)
-            others = self._view(features, actions, now) if self._others_current else replay_view
-            value = self.values.estimate(self.critic.first(self._view(features, actions, now, others.detach()))).mean
+            others = self.view.forward(features, actions, now) if self._others_current else replay_view
+            value = self.values.estimate(
+                self.critic.first(self.view.with_own(others.detach(), features, actions, now))
+            ).mean
             penalty = losses.by_slot(list(map(self._saturation, self.actors, outputs)))
             actor_loss = losses.weighted_mean(penalty - value, now.acted)
             self.actor_optimiser.descend(actor_loss, self.progress)
@@ -89,27 +91,6 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
             penalty = penalty + self.settings.logit_penalty * excess.square().mean(-1)
         return penalty
 
-    def _view(
-        self, features: Sequence[Tensor], actions: Sequence[Tensor], moment: Moment, others: Tensor | None = None
-    ) -> Tensor:
-        inputs = [torch.cat(pair, -1) for pair in zip(features, actions, strict=True)]
-        return self.view.forward(inputs, moment.present, others)
-
-    def _stored_actions(self, moment: Moment) -> list[Tensor]:
-        return [
-            torch.cat([role["continuous"], actor.head.one_hot(role["discrete"])], -1)
-            if actor.head.spans
-            else role["continuous"]
-            for actor, role in zip(self.actors, moment.roles, strict=True)
-        ]
-
-    def _where_acted(self, chosen: list[Tensor], moment: Moment) -> list[Tensor]:
-        """A member that does not decide at this moment keeps the action that it holds."""
-        if self.team.size == 1:
-            return chosen
-        parts = zip(self._stored_actions(moment), chosen, self.by_role(moment.acted[..., None]), strict=True)
-        return [torch.lerp(held, new, acted) for held, new, acted in parts]
-
     def _target_actions(self, features: Sequence[Tensor], moment: Moment) -> list[Tensor]:
         """Each member's own target actor on its own next observation."""
         settings, chosen = self.settings, []
@@ -122,7 +103,7 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
             if head.spans:
                 action = torch.cat([action, head.one_hot(head.best(head.logits(outputs, role["allowed"])))], -1)
             chosen.append(action)
-        return self._where_acted(chosen, moment)
+        return self.where_acted(chosen, moment)
 
     def _relaxed_actions(self, outputs: Sequence[Tensor], moment: Moment) -> list[Tensor]:
         """Actions through which the critic's gradient reaches the actors."""
@@ -137,4 +118,4 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
                 )
                 action = torch.cat([action, choices], -1)
             chosen.append(action)
-        return self._where_acted(chosen, moment) if self._others_current else chosen
+        return self.where_acted(chosen, moment) if self._others_current else chosen

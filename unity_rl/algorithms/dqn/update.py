@@ -43,7 +43,7 @@ class DQN(OffPolicyAlgorithm[DQNSettings]):
         """With correlated noise, a random action tends to be held for some steps (as in Dabney et al. 2021)."""
         head, noise = (
             self.actors[0].head,
-            torch.from_numpy(self._noise.sample(deciding.slot_ids, deciding.starting, self.rng)),
+            torch.from_numpy(self._noise.sample(deciding, self.rng)),
         )
         random = best_allowed(head.actions, noise[:, 1:].numpy(), deciding.inputs["allowed"])
         greedy, exploring = as_actions(*head.greedy(outputs, allowed)), torch.special.ndtr(noise[:, :1]) < self.epsilon

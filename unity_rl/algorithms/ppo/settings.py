@@ -10,12 +10,12 @@ from unity_rl.settings.agent import (
     AgentSettings,
     MemorySettings,
     RolloutSettings,
+    Scale,
     Schedule,
     SharingSettings,
     variant,
 )
 from unity_rl.settings.section import Whole, setting
-from unity_rl.spec import ActionSpec
 
 
 class PPOSettings(ActorCriticSettings, RolloutSettings):
@@ -50,13 +50,17 @@ class PPOSettings(ActorCriticSettings, RolloutSettings):
             "unity_rl.algorithms.ppo.recurrent:RecurrentPPO" if self.memory else self.implementation
         )
 
-    def _automatic(self, steps: int, agents: int, actions: ActionSpec) -> dict[str, Any]:
+    def _automatic(self, scale: Scale) -> dict[str, Any]:
         length = self.memory.sequence_length if self.memory else 0  # a rollout's end cuts every agent's sequence
-        usual = min(max(steps // 200, 512), 4096)
-        rollout = self.rollout_size or max(usual, self.batch_size or 0, length * min(max(agents, 4), 128))
+        usual = min(max(scale.steps // 200, 512), 4096)
+        rollout = self.rollout_size or max(usual, self.batch_size or 0, length * min(max(scale.agents, 4), 128))
         batch = max(rollout // 8, min(4 * length, rollout), 2)
-        return super()._automatic(steps, agents, actions) | {"rollout_size": rollout, "batch_size": batch}
+        return super()._automatic(scale) | {"rollout_size": rollout, "batch_size": batch}
 
 
 class MAPPOSettings(SharingSettings, PPOSettings):
     uses_teams = True
+
+
+class POCASettings(MAPPOSettings):
+    pool_rewards: bool = variant(SharingSettings, "pool_rewards", True)

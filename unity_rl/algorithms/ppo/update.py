@@ -1,17 +1,21 @@
-"""PPO (Schulman et al. 2017). MAPPO (Yu et al. 2022) is the same update for a team, with a central critic."""
+"""PPO (Schulman et al. 2017). MAPPO (Yu et al. 2022) is the same update for a team, with a central critic.
 
-from collections.abc import Sequence
+MA-POCA (Cohen et al. 2021) measures a member's advantage from a counterfactual baseline: the return to expect given
+what its teammates did, whatever it did itself.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from unity_rl.algorithms import losses
 from unity_rl.algorithms.base import Algorithm, Metrics
 from unity_rl.algorithms.exploration import Deciding, linear_schedule
 from unity_rl.algorithms.optimiser import Optimiser, descend_together
-from unity_rl.algorithms.ppo.settings import PPOSettings
+from unity_rl.algorithms.ppo.settings import POCASettings, PPOSettings
 from unity_rl.experience.batches import Moment
 from unity_rl.experience.buffer import GOES_ON, cut_every
 from unity_rl.experience.team import Role
@@ -21,6 +25,8 @@ from unity_rl.networks.critic import Critic
 from unity_rl.networks.heads import GaussianHead
 from unity_rl.networks.normaliser import ValueScale
 from unity_rl.spec import Actions, Array
+
+BASELINE_WEIGHT = 0.5  # beside the value's loss, as in mlagents-learn
 
 
 class _Rollout(NamedTuple):
@@ -35,13 +41,19 @@ class PPO(Algorithm[PPOSettings]):
         settings = self.settings
         self._heads = [GaussianHead(role.spec.actions, settings.initial_deviation) for role in self.team.roles]
         self.make_actors(settings.actor_layers, self._heads)
-        self.view = self.make_view([actor.feature_size for actor in self.actors])
+        self.view = self.make_view([0] * len(self.actors))
         self.critic = Critic([self.view.size, *settings.critic_layers, 1], settings, self.critic_copies)
+        critics: list[nn.Module] = [self.critic, self.view]
+        self._counterfactual = isinstance(settings, POCASettings)
+        if self._counterfactual:
+            self.baseline_view = self.make_view([head.size for head in self._heads])
+            self.baseline = Critic([self.baseline_view.size, *settings.critic_layers, 1], settings, self.critic_copies)
+            critics += [self.baseline, self.baseline_view]
         self.value_scale = ValueScale()
         policies = [part for actor in self.actors for part in (actor.body, actor.head)]
         self.actor_optimiser = Optimiser(policies, settings.actor_lr, settings)
         self.critic_optimiser = Optimiser(
-            [self.critic, *(part for actor in self.actors for part in actor.senses)], settings.critic_lr, settings
+            [*critics, *(part for actor in self.actors for part in actor.senses)], settings.critic_lr, settings
         )
 
     @property
@@ -96,11 +108,11 @@ class PPO(Algorithm[PPOSettings]):
         settings, experience, batcher = self.settings, self.experience, self.experience.batcher
         rows, following = experience.take_rollout()
         needed = np.union1d(rows, following)
-        moments = map(batcher.moment, np.array_split(needed, len(needed) // 1024 + 1))
-        values = self.value_scale.restore(
-            torch.cat([self._value(self.encode(m, augment=False), m) for m in moments], 1)
+        value, next_value = (
+            self._estimates(self._value, needed)
+            .index_select(1, upload(np.searchsorted(needed, np.concatenate([rows, following])), self.device))
+            .chunk(2, 1)
         )
-        value, next_value = (values[:, np.searchsorted(needed, some)] for some in (rows, following))
         reward = batcher.tensor(experience.rewards(rows, following))
         discount = experience.gamma * batcher.tensor(experience.buffer.columns["flags"][following, :, GOES_ON])
         position = np.searchsorted(rows, following).clip(max=len(rows) - 1)
@@ -110,17 +122,28 @@ class PPO(Algorithm[PPOSettings]):
             decay=settings.gae_lambda * discount,
             following=torch.from_numpy(cut_every(settings.horizon, links)).to(self.device),
         )
+        returns = value + advantages
+        if self._counterfactual:
+            advantages = returns - self._estimates(self._baseline, rows)
         if settings.normalize_rewards:
-            self.value_scale.update((value + advantages)[batcher.tensor(experience.valued(rows))])
-        return _Rollout(rows, links, advantages, self.value_scale.standardise(value + advantages))
+            self.value_scale.update(returns[batcher.tensor(experience.valued(rows))])
+        return _Rollout(rows, links, advantages, self.value_scale.standardise(returns))
+
+    def _estimates(self, critic: Callable[[Sequence[Tensor], Moment], Tensor], rows: Array) -> Tensor:
+        moments = map(self.experience.batcher.moment, np.array_split(rows, len(rows) // 1024 + 1))
+        return self.value_scale.restore(torch.cat([critic(self.encode(m, augment=False), m) for m in moments], 1))
 
     def _value(self, features: Sequence[Tensor], moment: Moment) -> Tensor:
-        return self.critic.first(self.view.forward(features, moment.present)).squeeze(-1)
+        return self.critic.first(self.view.forward(features, None, moment)).squeeze(-1)
+
+    def _baseline(self, features: Sequence[Tensor], moment: Moment) -> Tensor:
+        actions = self.stored_actions(moment)
+        views = self.baseline_view.forward(features, actions, moment)
+        unknown = list(map(torch.zeros_like, actions))
+        return self.baseline.first(self.baseline_view.with_own(views, features, unknown, moment)).squeeze(-1)
 
     def update(self, batch: Moment, advantages: Tensor, returns: Tensor) -> Metrics:
-        features = self.encode(
-            batch, augment=False
-        )  # the ratio must compare both policies on the images that were seen
+        features = self.encode(batch, augment=False)  # the ratio compares both policies on the images that were seen
 
         log_ratios, entropies = [], []
         for actor, head, seen, role in zip(self.actors, self._heads, features, batch.roles, strict=True):
@@ -136,10 +159,15 @@ class PPO(Algorithm[PPOSettings]):
 
         features = self.encode(batch) if self.settings.random_shift else features
         critic_loss = losses.td_loss(values=self._value(features, batch)[None], target=returns, weights=batch.valued)
+        loss, metrics = actor_loss + critic_loss, Metrics()
+        if self._counterfactual:
+            baselines = self._baseline(features, batch)[None]
+            baseline_loss = losses.td_loss(values=baselines, target=returns, weights=batch.acted)
+            loss, metrics = loss + BASELINE_WEIGHT * baseline_loss, {"Losses/Baseline Loss": baseline_loss.detach()}
 
-        # One pass for both losses, since both train the encoders.
-        descend_together([self.actor_optimiser, self.critic_optimiser], actor_loss + critic_loss, self.progress)
-        return {
+        # One pass for all losses, since all train the encoders.
+        descend_together([self.actor_optimiser, self.critic_optimiser], loss, self.progress)
+        return metrics | {
             "Losses/Policy Loss": actor_loss.detach(),
             "Losses/Value Loss": critic_loss.detach(),
             "Policy/Entropy": entropy.detach(),

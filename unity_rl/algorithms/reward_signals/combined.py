@@ -37,13 +37,17 @@ class RewardSignals(nn.Module):
                 "agent.extrinsic_strength is 0, which leaves nothing to learn from. Raise it, or add agent.gail, "
                 "agent.curiosity, agent.rnd or agent.cloning."
             )
-        self._spans, self._buffer, self._device = list(team.slots.values()), buffer, device
+        self.team, self._buffer, self._device = team, buffer, device
         self._all: list[tuple[int, Signal]] = []
         for index, role in enumerate(team.roles):
             for name, kind in (("curiosity", Curiosity), ("rnd", RND), ("gail", GAIL)):
                 if own := getattr(settings, name):
                     self._all.append((index, kind(role.spec, own, rng)))
                     self.add_module(f"{name}{index}", self._all[-1][1])
+
+    @property
+    def _spans(self) -> list[slice]:
+        return list(self.team.slots.values())
 
     @property
     def active(self) -> list[tuple[int, Signal]]:

@@ -5,9 +5,12 @@ from typing import Any
 from unity_rl.settings.agent import (
     ActorCriticSettings,
     AgentSettings,
+    HeldNoiseSettings,
     LoneReplaySettings,
     ReplaySettings,
+    Scale,
     Schedule,
+    TeamReplaySettings,
     variant,
 )
 from unity_rl.settings.section import Whole, setting
@@ -17,7 +20,7 @@ BODY_JOINTS, LARGE_BODY_JOINTS = 3, 9
 BODY_UPDATE_EVERY, BODY_WARMUP = 5.0, 5000
 
 
-class SACSettings(ActorCriticSettings, LoneReplaySettings):
+class SoftSettings(ActorCriticSettings, HeldNoiseSettings, ReplaySettings):
     implementation = "unity_rl.algorithms.sac.update:SAC"
 
     actor_lr: float = variant(ActorCriticSettings, "actor_lr", 1e-3)
@@ -34,15 +37,25 @@ class SACSettings(ActorCriticSettings, LoneReplaySettings):
     )
     discrete_entropy: float = setting(0.3, "The target entropy of a branch, as a share of its most.", gt=0, lt=1)
 
+
+class SACSettings(SoftSettings, LoneReplaySettings):
     def shapes_for(self, actions: ActionSpec) -> dict[str, Any]:
         wide = actions.continuous >= (BODY_JOINTS if self.effort >= 4 else LARGE_BODY_JOINTS)
         return {"critic_layers": (256, 256)} if wide else {}
 
-    def _automatic(self, steps: int, agents: int, actions: ActionSpec) -> dict[str, Any]:
-        values = super()._automatic(steps, agents, actions)
-        if actions.continuous >= BODY_JOINTS:
+    def _automatic(self, scale: Scale) -> dict[str, Any]:
+        values = super()._automatic(scale)
+        if scale.actions.continuous >= BODY_JOINTS:
             values["update_every"] = min(values["update_every"], BODY_UPDATE_EVERY)
-            values["warmup_steps"] = min(steps // 20, BODY_WARMUP)  # or it may settle on the first gait that it finds
-        elif not actions.branches:  # one or two continuous actions are learnt as soon with fewer updates
+            values["warmup_steps"] = min(
+                scale.steps // 20, BODY_WARMUP
+            )  # or it may settle on the first gait that it finds
+        elif not scale.actions.branches:  # one or two continuous actions are learnt as soon with fewer updates
             values["update_every"] *= 1.5
         return values
+
+
+class MASACSettings(SoftSettings, TeamReplaySettings):
+    uses_teams = True
+
+    batch_size: Whole | None = variant(TeamReplaySettings, "batch_size", None)  # type: ignore[assignment]

@@ -1,11 +1,11 @@
 """Soft actor-critic (Haarnoja et al. 2018), with exact expectations over discrete choices (Christodoulou 2019).
 
-A critic takes the continuous actions, and gives a base value and a term for each discrete choice. Continuous and
-discrete actions each have their own temperature.
+A critic takes a member's continuous actions, and gives a base value and a term for each of its discrete choices. In a
+team it also sees what the others do (Iqbal and Sha 2019). Each kind of action of each policy has its own temperature.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,117 +13,173 @@ from torch import Tensor, nn
 
 from unity_rl.algorithms import losses
 from unity_rl.algorithms.base import Metrics, OffPolicyAlgorithm
+from unity_rl.algorithms.critic_input import CriticInput
 from unity_rl.algorithms.exploration import Deciding, SlotNoise, linear_schedule
 from unity_rl.algorithms.optimiser import Optimiser, Target
-from unity_rl.algorithms.sac.settings import SACSettings
-from unity_rl.algorithms.values import Estimate, ValueHead
-from unity_rl.experience.batches import Transitions
+from unity_rl.algorithms.sac.settings import SoftSettings
+from unity_rl.algorithms.values import ValueHead
+from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.hardware import upload
 from unity_rl.networks.actor import as_actions
 from unity_rl.networks.critic import Critic
-from unity_rl.networks.heads import SquashedGaussianHead
+from unity_rl.networks.heads import Head, SquashedGaussianHead, gumbel_like
 from unity_rl.spec import Actions
 
 
 class _Draw(NamedTuple):
-    continuous: Tensor
-    probabilities: Tensor  # of each discrete choice
+    actions: Tensor  # the continuous ones, then each discrete choice's probability
     entropies: Tensor  # continuous and discrete, along the last axis
 
 
-class SAC(OffPolicyAlgorithm[SACSettings]):
+class SAC(OffPolicyAlgorithm[SoftSettings]):
     def build(self) -> None:
-        settings, actions = self.settings, self.team.roles[0].spec.actions
-        self.head = SquashedGaussianHead(actions)
-        self.make_actors(settings.actor_layers, [self.head])
-        (actor,) = self.actors
-        self.values = ValueHead(settings.bins)
-        sizes = [actor.feature_size + actions.continuous, *settings.critic_layers, self.values.size + actions.choices]
-        self.critic = Critic(sizes, settings, twins=2)
-        self.target_critic = Target(self.critic)
-        self.temperatures = nn.ParameterList([torch.full((2,), math.log(settings.temperature))])
-        self.critic_optimiser = Optimiser([self.critic, *actor.senses], settings.critic_lr, settings)
-        self.actor_optimiser = Optimiser([actor.body], settings.actor_lr, settings)
+        settings, specs = self.settings, [role.spec.actions for role in self.team.roles]
+        self._heads = [SquashedGaussianHead(spec) for spec in specs]
+        self.make_actors(settings.actor_layers, self._heads)
+        self.values, self._choices = ValueHead(settings.bins), max(spec.choices for spec in specs)
+        self._alone = self.team.independent  # no other critic reads its choices, so they need no input
+        self.view = self.make_view([spec.continuous + spec.choices * (not self._alone) for spec in specs])
+        sizes = [self.view.size, *settings.critic_layers, self.values.size + self._choices]
+        self.critic = Critic(sizes, settings, self.critic_copies, twins=2)
+        self.target_view, self.target_critic = Target(self.view), Target(self.critic)
+        self.temperatures = nn.ParameterList([torch.full((2,), math.log(settings.temperature)) for _ in specs])
+        senses = [part for actor in self.actors for part in actor.senses]
+        self.critic_optimiser = Optimiser([self.critic, self.view, *senses], settings.critic_lr, settings)
+        self.actor_optimiser = Optimiser([actor.body for actor in self.actors], settings.actor_lr, settings)
         schedule = settings.temperature_schedule or settings.lr_schedule
         plain = settings.model_copy(update={"weight_decay": 0.0, "lr_schedule": schedule})
         self.temperature_optimiser = Optimiser([self.temperatures], settings.temperature_lr, plain)
-        self._noise = SlotNoise(actions.continuous + actions.choices, 1 - settings.noise_correlation)
+        self._noises = [SlotNoise(spec.continuous + spec.choices, 1 - settings.noise_correlation) for spec in specs]
 
     def choose(self, role: int, deciding: Deciding, outputs: Tensor, allowed: Tensor) -> Actions:
         """Each action is a sample of the policy, but the noise behind it changes slowly."""
-        noise = upload(self._noise.sample(deciding.slot_ids, deciding.starting, self.rng), self.device)
-        continuous, discrete = noise.split([self.head.actions.continuous, self.head.actions.choices], 1)
-        return as_actions(self.head.sample(outputs, continuous)[0], self.head.draw_choices(outputs, allowed, discrete))
+        head, noise = self._heads[role], upload(self._noises[role].sample(deciding, self.rng), self.device)
+        continuous, discrete = noise.split([head.actions.continuous, head.actions.choices], 1)
+        return as_actions(head.sample(outputs, continuous)[0], head.draw_choices(outputs, allowed, discrete))
 
     def update(self, batch: Transitions) -> Metrics:
-        settings, (now,), (then,) = self.settings, batch.now.roles, batch.then.roles
-        (log_temperature,) = self.temperatures
-        temperature = log_temperature.detach().exp()
+        settings, now, then = self.settings, batch.now, batch.then
 
         with torch.no_grad():
-            (next_features,) = self.encode(batch.then)
-            following, _ = self._soft_value(self.target_critic, next_features, then, temperature)
+            next_features = self.encode(then)
+            draws = self._draw(next_features, then)
+            next_actions = self.where_acted([draw.actions for draw in draws], then)
+            next_views = self._views(self.target_view, next_features, next_actions, then)
+            outputs = self.target_critic.forward(self._without_choices(next_views, next_features, next_actions, then))
+            following = self.values.estimate(
+                outputs, self._bonus(draws, then) + self._terms(outputs, next_actions, then)
+            )
             target = self.values.target(reward=batch.reward, discount=batch.discount, following=following)
 
-        (features,) = self.encode(batch.now)
-        outputs = self.critic.forward(torch.cat([features, now["continuous"]], -1))
-        chosen = (
-            (outputs[..., self.values.size :] * self.head.one_hot(now["discrete"])).sum(-1) if self.head.spans else None
-        )
-        critic_loss = self.values.loss(outputs, chosen, target, batch.now.valued)
+        features, actions = self.encode(now), self.stored_actions(now)
+        views = self._views(self.view, features, actions, now)
+        outputs = self.critic.forward(self._without_choices(views, features, actions, now))
+        chosen = self._terms(outputs, actions, now) if self._choices else None
+        critic_loss = self.values.loss(outputs, chosen, target, now.valued)
         self.critic_optimiser.descend(critic_loss, self.progress)
         self.follow_targets(settings.tau)
         metrics: Metrics = {"Losses/Value Loss": critic_loss.detach()}
 
         if self.updates % settings.actor_delay == 0:
-            soft_value, entropies = self._soft_value(self.critic, features.detach(), now, temperature)
-            actor_loss = -soft_value.mean.amin(0).mean()
+            features = [role.detach() for role in features]  # only the critic's loss trains the encoders
+            draws = self._draw(features, now)
+            actions = [draw.actions for draw in draws]
+            outputs = self.critic.forward(self.view.with_own(views.detach(), features, self._inputs(actions), now))
+            soft_value = self.values.estimate(outputs, self._bonus(draws, now) + self._terms(outputs, actions, now))
+            actor_loss = -losses.weighted_mean(soft_value.mean.amin(0), now.acted)
             self.actor_optimiser.descend(actor_loss, self.progress)
 
-            entropy, wanted = entropies.detach().mean((0, 1)), self._target_entropy(now["allowed"])
-            loss = losses.temperature_loss(log_temperature=log_temperature, entropy=entropy, target=wanted)
-            self.temperature_optimiser.descend(loss, self.progress)
+            entropy = self._tune_temperatures(draws, now)
             metrics |= {
                 "Losses/Policy Loss": actor_loss.detach(),
                 "Policy/Extrinsic Value": target.mean.mean() * self.experience.reward_scale.unit,
-                "Policy/Entropy": entropy.sum(),
-                "Policy/Continuous Entropy Coeff": temperature[0],
-                "Policy/Discrete Entropy Coeff": temperature[1],
+                "Policy/Entropy": entropy.sum(1).mean(),
+                "Policy/Continuous Entropy Coeff": self.temperatures[0].detach()[0].exp(),
+                "Policy/Discrete Entropy Coeff": self.temperatures[0].detach()[1].exp(),
                 "Policy/Learning Rate": self.actor_optimiser.rate(self.progress),
             }
         return metrics
 
-    def _soft_value(
-        self, critic: Critic | Target, features: Tensor, role: Mapping[str, Tensor], temperature: Tensor
-    ) -> tuple[Estimate, Tensor]:
-        """Each twin's value of the current policy plus its entropy bonus; and the entropies."""
-        draw = self._draw(features, role["allowed"])
-        outputs = critic.forward(torch.cat([features, draw.continuous], -1) if draw.continuous.numel() else features)
-        shift = draw.entropies @ temperature
-        if self.head.spans:
-            shift = shift + (outputs[..., self.values.size :] * draw.probabilities).sum(-1)
-        return self.values.estimate(outputs, shift), draw.entropies
+    def _draw(self, features: Sequence[Tensor], moment: Moment) -> list[_Draw]:
+        draws = []
+        for actor, head, seen, role in zip(self.actors, self._heads, features, moment.roles, strict=True):
+            outputs, actions = actor.body.forward(seen), []
+            continuous_entropy = discrete_entropy = outputs.new_zeros(outputs.shape[:-1])
+            if head.actions.continuous:
+                continuous, log_density = head.sample(outputs)
+                actions, continuous_entropy = [continuous], -log_density
+            if head.spans:
+                log_probabilities = head.log_probabilities(outputs, role["allowed"])
+                actions.append(log_probabilities.exp())
+                discrete_entropy = -(actions[-1] * log_probabilities).sum(-1)
+            draws.append(_Draw(torch.cat(actions, -1), torch.stack([continuous_entropy, discrete_entropy], -1)))
+        return draws
 
-    def _draw(self, features: Tensor, allowed: Tensor) -> _Draw:
-        outputs = self.actors[0].body.forward(features)
-        continuous = probabilities = outputs.new_zeros(*outputs.shape[:-1], 0)
-        continuous_entropy = discrete_entropy = outputs.new_zeros(outputs.shape[:-1])
-        if self.head.actions.continuous:
-            continuous, log_density = self.head.sample(outputs)
-            continuous_entropy = -log_density
-        if self.head.spans:
-            log_probabilities = self.head.log_probabilities(outputs, allowed)
-            probabilities = log_probabilities.exp()
-            discrete_entropy = -(probabilities * log_probabilities).sum(-1)
-        return _Draw(continuous, probabilities, torch.stack([continuous_entropy, discrete_entropy], -1))
+    def _views(
+        self, view: CriticInput | Target, features: Sequence[Tensor], actions: list[Tensor], moment: Moment
+    ) -> Tensor:
+        """Teammates' choices are seen as one-hots, so probabilities are sampled."""
+        if self._alone:
+            return view.forward(features, self._inputs(actions), moment)
+        return view.forward(features, list(map(_sampled, self._heads, actions)), moment)
 
-    def _target_entropy(self, allowed: Tensor) -> Tensor:
+    def _without_choices(
+        self, views: Tensor, features: Sequence[Tensor], actions: list[Tensor], moment: Moment
+    ) -> Tensor:
+        if self._alone or not self._choices:
+            return views
+        return self.view.with_own(views, features, self._inputs(actions), moment)
+
+    def _inputs(self, actions: list[Tensor]) -> list[Tensor]:
+        """A member's own actions as its critic's input, which holds none of its choices."""
+        if not self._choices:
+            return actions
+        return [
+            nn.functional.pad(own[..., : head.actions.continuous], (0, 0 if self._alone else head.actions.choices))
+            for head, own in zip(self._heads, actions, strict=True)
+        ]
+
+    def _terms(self, outputs: Tensor, actions: list[Tensor], moment: Moment) -> Tensor:
+        """What each member's own choices add to its value, weighted by their one-hots or probabilities."""
+        if not self._choices:
+            return outputs.new_zeros(())
+        weights = [
+            nn.functional.pad(own[..., head.actions.continuous :], (0, self._choices - head.actions.choices))
+            for head, own in zip(self._heads, actions, strict=True)
+        ]
+        terms = (outputs[..., self.values.size :] * losses.by_slot(weights)).sum(-1)
+        return terms if self._alone else terms * moment.present
+
+    def _bonus(self, draws: Sequence[_Draw], moment: Moment) -> Tensor:
+        roles = zip(draws, self.temperatures, strict=True)
+        bonus = losses.by_slot([draw.entropies @ log_temperature.detach().exp() for draw, log_temperature in roles])
+        return bonus if self._alone else bonus * moment.acted
+
+    def _tune_temperatures(self, draws: Sequence[_Draw], moment: Moment) -> Tensor:
+        """Returns the mean entropies, as (roles, 2)."""
+        entropies, targets = [], []
+        for head, draw, role, acted in zip(self._heads, draws, moment.roles, self.by_role(moment.acted), strict=True):
+            share = (acted / acted.sum().clamp(min=1))[..., None]
+            entropies.append((draw.entropies.detach() * share).sum((0, 1)))
+            targets.append((self._target_entropy(head, role["allowed"]) * share).sum((0, 1)))
+        entropy, log_temperature = torch.stack(entropies), torch.stack(list(self.temperatures))
+        loss = losses.temperature_loss(log_temperature=log_temperature, entropy=entropy, target=torch.stack(targets))
+        self.temperature_optimiser.descend(loss, self.progress)
+        return entropy
+
+    def _target_entropy(self, head: Head, allowed: Tensor) -> Tensor:
         """The discrete target is a share of the most that the masks leave possible, so it can always be met."""
-        wanted = torch.zeros(2, device=self.device)
+        wanted = torch.zeros(*allowed.shape[:-1], 2, device=self.device)
         final, start = self.settings.continuous_entropy, self.settings.entropy_start
-        wanted[0] = (
-            linear_schedule(final if start is None else start, final, 1, self.progress) * self.head.actions.continuous
-        )
-        for span in self.head.spans:
-            wanted[1] += self.settings.discrete_entropy * allowed[..., span].sum(-1).log().mean()
+        for_each = linear_schedule(final if start is None else start, final, 1, self.progress)
+        wanted[..., 0] = for_each * head.actions.continuous
+        for span in head.spans:
+            wanted[..., 1] += self.settings.discrete_entropy * allowed[..., span].sum(-1).log()
         return wanted
+
+
+def _sampled(head: Head, actions: Tensor) -> Tensor:
+    if not head.spans:
+        return actions
+    continuous, probabilities = actions.split([head.actions.continuous, head.actions.choices], -1)
+    return torch.cat([continuous, head.one_hot(head.best(probabilities.log() + gumbel_like(probabilities)))], -1)

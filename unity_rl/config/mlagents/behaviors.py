@@ -4,7 +4,7 @@ from typing import Any
 
 from unity_rl.algorithms import ALGORITHMS
 from unity_rl.algorithms.ppo.settings import PPOSettings
-from unity_rl.algorithms.sac.settings import SACSettings
+from unity_rl.algorithms.sac.settings import SoftSettings
 from unity_rl.config.mlagents import reward_signals, schema
 from unity_rl.config.mlagents.remarks import Remarks
 from unity_rl.errors import BadInputError, suggest
@@ -14,7 +14,10 @@ from unity_rl.settings.section import Key, Section, overlaid
 
 Values = dict[str, Any]
 
-UPSTREAM_TRAINERS = {"ppo": "ppo", "sac": "sac", "poca": "mappo"}
+UPSTREAM_TRAINERS = ("ppo", "sac", "poca")
+FORMER_NAMES = {"poca": "mappo"}  # `--algo mappo` has always taken a poca file with upstream's defaults
+UPSTREAM_SAVE_STEPS = 20_000
+UPSTREAM_SELF_PLAY = {"save_steps": UPSTREAM_SAVE_STEPS, "swap_steps": 2000, "opponents": "uniform"}
 # Each upstream hyperparameter goes to those of its keys that the algorithm has.
 HYPERPARAMETERS = {
     "batch_size": ("batch_size",),
@@ -59,16 +62,16 @@ def inherit(defaults: Values | None, own: Values, remarks: Remarks) -> Values:
         shared = {"beta_schedule": schedule, "epsilon_schedule": schedule} | shared
     completed = {"hyperparameters": shared, "reward_signals": base.reward_signals or {"extrinsic": {}}}
     if base.self_play is not None:
-        turn = 5 * remarks.read_leniently(SelfPlaySettings, base.self_play, at).save_steps
+        turn = 5 * (remarks.read_leniently(SelfPlaySettings, base.self_play, at).save_steps or UPSTREAM_SAVE_STEPS)
         completed["self_play"] = {"team_change": turn} | base.self_play
     return overlaid(defaults | completed, own)
 
 
 def _hyperparameter_schema(trainer: str) -> type[Section]:
-    kind = ALGORITHMS.get(UPSTREAM_TRAINERS.get(trainer, trainer), ReplaySettings)
+    kind = ALGORITHMS.get(trainer, ReplaySettings)
     if issubclass(kind, PPOSettings):
         return schema.OnPolicy
-    return schema.SoftActorCritic if issubclass(kind, SACSettings) else schema.OffPolicy
+    return schema.SoftActorCritic if issubclass(kind, SoftSettings) else schema.OffPolicy
 
 
 class BehaviorTranslation:
@@ -78,12 +81,16 @@ class BehaviorTranslation:
         self._values, self._at, self._remarks = values, at, remarks
         self._behavior = remarks.read(schema.Behavior, values, at)
         self._trainer = self._behavior.trainer_type
-        written = UPSTREAM_TRAINERS.get(self._trainer, self._trainer)
-        if written not in (known := [*UPSTREAM_TRAINERS, *(name for name in ALGORITHMS if name != "inverse-q")]):
-            raise BadInputError(f"{self._name('trainer_type')} cannot be '{written}'. {suggest(written, known)}")
-        self._algo = asked_algorithm if str(asked_algorithm) in ALGORITHMS else written
+        if self._trainer not in (known := [name for name in ALGORITHMS if name != "inverse-q"]):
+            raise BadInputError(
+                f"{self._name('trainer_type')} cannot be '{self._trainer}'. {suggest(self._trainer, known)}"
+            )
+        self._algo = asked_algorithm if str(asked_algorithm) in ALGORITHMS else self._trainer
         self._kind = ALGORITHMS[self._algo]
-        self._upstream = self._trainer in UPSTREAM_TRAINERS and self._algo == written
+        self._upstream = self._trainer in UPSTREAM_TRAINERS and self._algo in (
+            self._trainer,
+            FORMER_NAMES.get(self._trainer),
+        )
 
     def settings(self) -> Values:
         settings = {"algo": self._algo} | self._hyperparameters() | self._network() | self._length()
@@ -92,7 +99,9 @@ class BehaviorTranslation:
             settings |= PLAIN_SAC
         if (self_play := self._behavior.self_play) is not None:
             at = (*self._at, "self_play")
-            settings["self_play"] = self._remarks.read_leniently(SelfPlaySettings, self_play, at).model_dump()
+            settings["self_play"] = self._remarks.read_leniently(
+                SelfPlaySettings, UPSTREAM_SELF_PLAY | self_play, at
+            ).model_dump()
         if (cloning := self._behavior.behavioral_cloning) is not None:
             settings["cloning"] = reward_signals.cloning(
                 cloning, (*self._at, "behavioral_cloning"), self._remarks, settings
@@ -199,11 +208,6 @@ class BehaviorTranslation:
 
     def _explain(self) -> None:
         behavior, note = self._behavior, self._remarks.note
-        if self._trainer == "poca" and self._upstream:
-            note(
-                "poca runs as MAPPO: PPO with a critic that sees the whole group. It has no counterfactual baseline, "
-                "and an agent earns its own and its group's reward, without its teammates' own."
-            )
         if behavior.summary_freq is not None:
             note("summary_freq has no effect: summaries are written every 1% of the run, or every 5,000 steps.")
         if saving := behavior.changed(*_SAVING_KEYS):

@@ -39,7 +39,7 @@ class Ratings(Callback):
             self._turn = self._self_play.turn
 
     def on_evaluation(self, evaluation: Evaluation, scalars: Scalars) -> None:
-        sides, measured = self._self_play.sides, set[str]()
+        sides, measured = self._self_play.sides, self._self_play.members.keys() - self._self_play.ratings().keys()
         self._check_results_oppose(evaluation)
         for side in sorted(set(sides.values())):
             own = [brain for brain in sides if sides[brain] == side and behavior_of(brain) not in measured]
@@ -51,6 +51,13 @@ class Ratings(Callback):
                     scalars[behavior] |= self._report(behavior, {k: v[brain] for k, v in against.items() if brain in v})
         for member in self._self_play.members.values():
             member.trainer.best = None  # a return that depends on the opponent cannot choose, so the latest is best
+
+    def on_end(self, failed: bool) -> None:
+        for behavior in sorted(self._self_play.members.keys() - self._self_play.ratings().keys()):
+            log.warning(
+                f"{behavior} never learnt, so its model is untrained and it has no rating. Train for longer, or lower "
+                "self_play.team_change."
+            )
 
     def _report(self, behavior: str, against: Mapping[str, Outcomes]) -> dict[str, float]:
         self._rates[behavior] = {opponent: asdict(outcomes) for opponent, outcomes in against.items()}

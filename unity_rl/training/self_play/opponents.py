@@ -3,7 +3,7 @@
 import zlib
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,11 @@ import onnxruntime
 from unity_rl.files import safe_name
 from unity_rl.onnx_export.model import Model
 from unity_rl.settings.config import SelfPlaySettings
+from unity_rl.spec import Array
 from unity_rl.training.team_trainer import TeamTrainer
+
+EVEN, FORGETTING, LEAST_WEIGHT = 0.5, 0.05, 0.02
+SWAPS, TURNS = 200, 20  # in a run, by default
 
 
 @dataclass
@@ -21,6 +25,7 @@ class Snapshot:
     steps: int
     rating: float
     files: dict[str, bytes]  # one model, or one for each slot
+    strengths: dict[str, float] = field(default_factory=dict)  # its recent share of the points, by the side that learns
 
     @cached_property
     def models(self) -> list[Model]:
@@ -29,12 +34,15 @@ class Snapshot:
         return [Model(data, name) for name, data in self.files.items()]
 
     def describe(self) -> dict[str, Any]:
-        return {"steps": self.steps, "rating": self.rating, "files": list(self.files)}
+        return {"steps": self.steps, "rating": self.rating, "files": list(self.files), "strengths": self.strengths}
 
 
 class OpponentPool:
-    def __init__(self, behavior: str, trainer: TeamTrainer, settings: SelfPlaySettings, steps: int) -> None:
-        self.behavior, self.trainer, self.settings = behavior, trainer, settings
+    def __init__(
+        self, behavior: str, trainer: TeamTrainer, settings: SelfPlaySettings, steps: int, length: int
+    ) -> None:
+        """It has learnt for `steps` so far, and is expected to for `length` in all."""
+        self.behavior, self.trainer, self.settings, self.length = behavior, trainer, settings, length
         self.rating = settings.initial_elo  # of the current policy
         self.first = self._snapshot(steps)
         self.pool = deque([self.first], maxlen=settings.window)
@@ -42,6 +50,18 @@ class OpponentPool:
         self.saved_at = self.turn_began_at = steps
         self.played = 0  # decisions as an opponent since the last swap
         self._current = trainer.algorithm.updates, self.first
+
+    @property
+    def swap_steps(self) -> int:
+        return self.settings.swap_steps or max(self.length // SWAPS, 1)
+
+    @property
+    def given_turn(self) -> int | None:
+        return self.settings.team_change or (self.settings.save_steps and 5 * self.settings.save_steps)
+
+    def has_had_its_turn(self, steps: int, seen_results: bool) -> bool:
+        """A new turn resets the scene, so by default a turn waits a while for matches to end."""
+        return steps - self.turn_began_at >= (self.given_turn or self.length / (TURNS if seen_results else 4))
 
     def _snapshot(self, steps: int) -> Snapshot:
         stem = f"{safe_name(self.behavior)}-{steps:09d}"
@@ -51,28 +71,40 @@ class OpponentPool:
         )
 
     def save_if_due(self, steps: int) -> None:
-        if steps - self.saved_at >= self.settings.save_steps:
+        if steps - self.saved_at >= (self.settings.save_steps or self.length / max(self.settings.window, 10)):
             self.saved_at = steps
             self.pool.append(self._snapshot(steps))
 
-    def swap(self, steps: int, rng: np.random.Generator) -> list[Model]:
-        """Choose who plays this behaviour as an opponent next."""
+    def swap(self, steps: int, learner: str, rng: np.random.Generator) -> list[Model]:
+        """Choose who plays this behaviour next, against that side."""
         self.played = 0
         if rng.random() >= self.settings.play_against_latest_model_ratio:
-            self.chosen = self.pool[rng.integers(len(self.pool))]
+            self.chosen = self.pool[rng.choice(len(self.pool), p=self.chances(learner))]
             return self.chosen.models
         self.chosen = None
         if self._current[0] != self.trainer.algorithm.updates:
             self._current = self.trainer.algorithm.updates, self._snapshot(steps)
         return self._current[1].models
 
+    def chances(self, learner: str) -> Array:
+        """Prioritised fictitious self-play (Vinyals et al. 2019): the square of a snapshot's share of the points.
+
+        The least weight keeps a beaten one in play, or nobody would notice the learner forgetting how to beat it.
+        """
+        weights = np.array([max(snapshot.strengths.get(learner, EVEN) ** 2, LEAST_WEIGHT) for snapshot in self.pool])
+        weights = weights if self.settings.opponents == "prioritised" else np.ones_like(weights)
+        return np.asarray(weights / weights.sum())
+
     @property
     def chosen_rating(self) -> float:
         return (self.chosen or self).rating
 
-    def concede(self, points: float) -> None:
-        """The chosen opponent loses that much of its rating."""
-        (self.chosen or self).rating -= points
+    def record(self, learner: str, points: float, rating_change: float) -> None:
+        """The chosen opponent's points from a match against that side."""
+        (self.chosen or self).rating += rating_change
+        if self.chosen:
+            strength = self.chosen.strengths.get(learner, EVEN)
+            self.chosen.strengths[learner] = strength + FORGETTING * (points - strength)
 
     def files(self) -> dict[str, bytes]:
         return {name: data for snapshot in (self.first, *self.pool) for name, data in snapshot.files.items()}
@@ -91,7 +123,8 @@ class OpponentPool:
 
         def whole(saved: Mapping[str, Any]) -> Snapshot | None:
             files = {name: data for name in saved["files"] if (data := read(name))}
-            return Snapshot(saved["steps"], saved["rating"], files) if len(files) == len(saved["files"]) else None
+            snapshot = Snapshot(saved["steps"], saved["rating"], files, dict(saved.get("strengths", {})))
+            return snapshot if len(files) == len(saved["files"]) else None
 
         self.rating, self.saved_at, self.turn_began_at = state["rating"], state["saved_at"], state["turn_began_at"]
         self.pool = deque(list(filter(None, map(whole, state["pool"]))) or self.pool, maxlen=self.settings.window)

@@ -41,6 +41,7 @@ class SelfPlay:
             self._rng.bit_generator.state = self._state["rng"]
         self._results = ResultTracker()
         self._described = 0  # brains
+        self._results_in_turn = 0
         self._opposing: set[str] = set()  # the brains that opponents play
         self._opponents: dict[str, Policy] = {}  # by behaviour
         self._interrupted: list[int] = []  # agents whose side has just stopped learning, in mid-episode
@@ -51,12 +52,21 @@ class SelfPlay:
             for behavior in trainer.team.role_of:
                 settings = routing.regime_of(self._config, behavior).self_play
                 if settings and behavior not in self.members:
-                    self.members[behavior] = OpponentPool(behavior, trainer, settings, self._counter.done[behavior])
+                    self.members[behavior] = OpponentPool(behavior, trainer, settings, self._counter.done[behavior], 1)
                     if self._saved and (state := self._state.get("members", {}).get(behavior)):
                         self.members[behavior].restore(state, self._saved.opponent)
+        self._fit_to_length()
         self.sides = {brain: side_of(brain) for brain, spec in self._brains.items() if spec.behavior in self.members}
         if self.sides:
             self._give_turn(self.turn if self.turn in self.sides.values() else min(self.sides.values()))
+
+    def _fit_to_length(self) -> None:
+        """Behaviours without their own max_steps share the run. One whose length is in episodes shows it as it goes."""
+        counter = self._counter
+        steps = counter.done.total() / counter.episode_progress if counter.episode_progress else counter.length
+        for behavior, member in self.members.items():
+            own = routing.regime_of(self._config, behavior).max_steps
+            member.length = round(min(own, steps) if own else steps / len(self.members))
 
     def describe(self, progress: float) -> None:
         """Say who plays whom, whenever that has changed. A lone team's opponent gets some time to appear."""
@@ -72,7 +82,8 @@ class SelfPlay:
         elif lineups:
             log.info(f"Self-play: {' against '.join(lineups)}. One team learns at a time.")
         learning = self._behaviors_on(self.turn)
-        waiting, turn = self._opponents.keys() - set(learning), min(map(self._turn_length, learning), default=0)
+        waiting = self._opponents.keys() - set(learning)
+        turn = min((self.members[behavior].given_turn or 0 for behavior in learning), default=0)
         if waiting and not self._saved and turn >= (self._config.run.steps or turn + 1):
             log.warning(f"{', '.join(sorted(waiting))} may never learn: lower self_play.team_change from {turn:,}.")
 
@@ -82,12 +93,8 @@ class SelfPlay:
     def _behaviors_on(self, side: str | None) -> list[str]:
         return [behavior_of(brain) for brain in self._brains_on(side)]
 
-    def _turn_length(self, behavior: str) -> int:
-        settings = self.members[behavior].settings
-        return settings.team_change or 5 * settings.save_steps
-
     def _give_turn(self, side: str | None) -> None:
-        self.turn = side
+        self.turn, self._results_in_turn = side, 0
         self._opposing = {brain for brain, own in self.sides.items() if own != side}
         self._opponents = {}
         for behavior in sorted(set(map(behavior_of, self._opposing))):
@@ -95,7 +102,7 @@ class SelfPlay:
 
     def _swap(self, behavior: str) -> None:
         member = self.members[behavior]
-        models = member.swap(self._counter.done[behavior], self._rng)
+        models = member.swap(self._counter.done[behavior], str(self.turn), self._rng)
         if behavior not in self._opponents or self._opponents[behavior].models[behavior] is not models:
             self._opponents[behavior] = Policy(self._brains, {behavior: models}, [member.trainer.team], sample=True)
 
@@ -119,29 +126,33 @@ class SelfPlay:
         results, self._interrupted = self._results.update(own.only(self.sides.__contains__)), []
         if not self._opposing:
             return
+        self._results_in_turn += len(results)
         for result in results:
-            if not result.timed_out:
-                self._rate(result)
+            self._rate(result)
+        if results and self._counter.episode_progress:
+            self._fit_to_length()
         for brain in self._opposing & step.brains.keys():
             self.members[behavior_of(brain)].played += len(step.brains[brain].decisions)
         for behavior, member in self.members.items():
             member.save_if_due(self._counter.done[behavior])
-            if member.played >= member.settings.swap_steps:
+            if member.played >= member.swap_steps:
                 self._swap(behavior)
         self._change_side_if_due()
 
     def _rate(self, result: Result) -> None:
-        """Elo with K = 1, as in mlagents-learn, so that the curves can be compared."""
+        """Elo with K = 1, as in mlagents-learn, so that the curves can be compared. A time limit moves none."""
         own, rivals = self.members[behavior_of(result.brain)], [self.members[name] for name in self._opponents]
         change = result.points - expected_points(own.rating, fmean(rival.chosen_rating for rival in rivals))
+        change *= not result.timed_out
         own.rating += change
         for rival in rivals:
-            rival.concede(change)
+            rival.record(str(self.turn), 1 - result.points, -change)
 
     def _change_side_if_due(self) -> None:
         done, learning = self._counter.done, self._behaviors_on(self.turn)
-        if self._counter.share_done(learning) < 1 and all(
-            done[behavior] - self.members[behavior].turn_began_at < self._turn_length(behavior) for behavior in learning
+        seen_results = self._results_in_turn >= len(self._results.playing)
+        if self._counter.share_done(learning) < 1 and not any(
+            self.members[behavior].has_had_its_turn(done[behavior], seen_results) for behavior in learning
         ):
             return
         for behavior in learning:
@@ -154,7 +165,8 @@ class SelfPlay:
             self._give_turn(waiting[0])
 
     def ratings(self) -> dict[str, float]:
-        return {behavior: member.rating for behavior, member in self.members.items()}
+        """Of the behaviours that have learnt."""
+        return {name: member.rating for name, member in self.members.items() if member.trainer.algorithm.updates}
 
     def first_policy(self) -> Policy:
         """Every member as it was at the start. It samples, since an untrained policy's best guess may stand still."""

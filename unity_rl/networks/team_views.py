@@ -1,0 +1,152 @@
+"""What each slot's critic sees of its team."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unity_rl.networks.mlp import MLP
+from unity_rl.settings.agent import AgentSettings
+
+HIDDEN = -1e4  # a score that leaves a member no weight, and is finite for one who has nobody to look at
+
+
+def _joined(features: Tensor, actions: Tensor) -> Tensor:
+    return torch.cat([features, actions], -1) if actions.shape[-1] else features
+
+
+class TeamView(nn.Module, ABC):
+    """Features and actions are given by role. They, `present` and the views lead with (slots, batch)."""
+
+    size: int
+
+    @abstractmethod
+    def forward(self, features: Sequence[Tensor], actions: Sequence[Tensor], present: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def with_own(self, views: Tensor, features: Sequence[Tensor], actions: Sequence[Tensor], present: Tensor) -> Tensor:
+        """Each slot takes these actions, while it sees its teammates as they are in `views`."""
+
+
+class AttentionView(TeamView):
+    """A member itself, and a summary of the others who are present (Iqbal and Sha 2019). No weight counts the slots.
+
+    The summary is what it attends to, their mean, and their number, which neither of those shows. Its query holds no
+    action, so the summary is the same whatever it does.
+    """
+
+    width = 32
+
+    def __init__(self, features: Sequence[int], actions: Sequence[int], settings: AgentSettings, named: int) -> None:
+        """`named` slots are told apart, where their members are not interchangeable. It is all of them or 0."""
+        super().__init__()
+        self._named, width = named, self.width
+        inputs = [seen + done + named for seen, done in zip(features, actions, strict=True)]
+        self._embeddings = [MLP([size, 2 * width, 3 * width], settings) for size in inputs]
+        self._queries = [MLP([size + named, width, width], settings) for size in features]
+        self.embeddings, self.queries = nn.ModuleList(self._embeddings), nn.ModuleList(self._queries)
+        # Each role's own input has its own columns, and ends with a 1 that a dead member keeps, and its presence.
+        self._bounds = np.cumsum([0, *(size + 2 for size in inputs)]).tolist()
+        self.size = self._bounds[-1] + 2 * width + 1
+
+    def forward(self, features: Sequence[Tensor], actions: Sequence[Tensor], present: Tensor) -> Tensor:
+        there = present[..., None].split([len(role) for role in features])
+        seen = self._with_names([role * on for role, on in zip(features, there, strict=True)])
+        embedded = torch.cat(
+            [net.forward(_joined(*own)) for net, *own in zip(self._embeddings, seen, actions, strict=True)]
+        )
+        queries = torch.cat([net.forward(own) for net, own in zip(self._queries, seen, strict=True)])
+        keys, values, shares = embedded.split(self.width, -1)
+
+        others = present.T[:, None] * (1 - torch.eye(len(present), device=present.device))  # (batch, viewer, member)
+        attended = nn.functional.scaled_dot_product_attention(
+            *(part.transpose(0, 1)[:, None] for part in (queries, keys, values)), ((1 - others) * HIDDEN)[:, None]
+        )[:, 0].transpose(0, 1)
+        count, shares = (present.sum(0) - present)[..., None], shares * present[..., None]
+        summary = [attended * count.clamp(max=1), (shares.sum(0) - shares) / count.clamp(min=1), count.log1p()]
+        return torch.cat([self._own(features, actions, present), *summary], -1)
+
+    def with_own(self, views: Tensor, features: Sequence[Tensor], actions: Sequence[Tensor], present: Tensor) -> Tensor:
+        return torch.cat([self._own(features, actions, present), views[..., self._bounds[-1] :]], -1)
+
+    def _with_names(self, by_role: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not self._named:
+            return by_role
+        names = torch.eye(self._named, device=by_role[0].device)[:, None].expand(-1, by_role[0].shape[1], -1)
+        return list(map(_joined, by_role, names.split([len(role) for role in by_role])))
+
+    def _own(self, features: Sequence[Tensor], actions: Sequence[Tensor], present: Tensor) -> Tensor:
+        roles = zip(features, actions, present[..., None].split([len(role) for role in features]), strict=True)
+        own = self._with_names([torch.cat([x * on, a * on, on, torch.ones_like(on)], -1) for x, a, on in roles])
+        if len(own) == 1:
+            return own[0]
+        spans = zip(own, self._bounds, self._bounds[1:], strict=False)
+        return torch.cat([nn.functional.pad(role, (start, self._bounds[-1] - end)) for role, start, end in spans])
+
+
+class ConcatenatedView(TeamView):
+    """The members side by side, as in the MADDPG paper; or each alone, for a local critic.
+
+    A central view holds every member, the viewer first within its role, so that a shared critic learns from all slots
+    alike. It ends with the viewer's slot as a one-hot, so that such a critic can still tell them apart. For two
+    strikers and a goalie, with each member's input followed by its presence:
+
+        slot 0 sees   striker 0, striker 1, goalie, 1 0 0
+        slot 1 sees   striker 1, striker 0, goalie, 0 1 0
+        slot 2 sees   striker 0, striker 1, goalie, 0 0 1
+    """
+
+    sources: Tensor
+    own_slots: Tensor  # with `own_columns`, where each input lies in its own member's view
+    own_columns: Tensor
+    identity: Tensor
+
+    def __init__(self, role_sizes: Sequence[int], role_widths: Sequence[int], central: bool, mortal: bool = True):
+        """A lone slot is `mortal` if it still has a value to learn after its agent has gone."""
+        super().__init__()
+        self._mortal = mortal
+        self.role_sizes, self.slots = list(role_sizes), sum(role_sizes)
+        widths = np.repeat(role_widths, role_sizes) + 1  # each member's input ends with its presence
+        blocks = np.split(np.arange(widths.sum()), widths.cumsum()[:-1])
+        blank = int(widths.sum())  # the position of a zero that pads narrow local views
+        views = []
+        for start, size in zip(np.cumsum([0, *role_sizes]), role_sizes, strict=False):
+            for slot in range(start, start + size):
+                order = [
+                    *range(start),
+                    *range(slot, start + size),
+                    *range(start, slot),
+                    *range(start + size, self.slots),
+                ]
+                local = np.pad(blocks[slot], (0, widths.max() - widths[slot]), constant_values=blank)
+                views.append(np.concatenate([blocks[member] for member in order]) if central else local)
+        sources = np.hstack([np.stack(views), blank + 1 + np.arange(self.slots**2).reshape(self.slots, -1)])
+        own = np.stack([np.isin(view, block) for view, block in zip(sources, blocks, strict=True)])
+        self.register_buffer("sources", torch.from_numpy(sources).flatten(), persistent=False)
+        for name, positions in zip(("own_slots", "own_columns"), own.nonzero(), strict=True):
+            self.register_buffer(name, torch.from_numpy(positions), persistent=False)
+        self.register_buffer(
+            "identity", torch.cat([torch.zeros(1), torch.eye(self.slots).flatten()])[:, None], persistent=False
+        )
+        self.size = sources.shape[1] if self.slots > 1 else role_widths[0]
+
+    def forward(self, features: Sequence[Tensor], actions: Sequence[Tensor], present: Tensor) -> Tensor:
+        if self.slots == 1:
+            inputs = _joined(features[0], actions[0])
+            return inputs * present[..., None] if self._mortal else inputs
+        joint = torch.cat([*self._rows(features, actions, present), self.identity.expand(-1, present.shape[1])])
+        return joint.index_select(0, self.sources).view(self.slots, self.size, -1).transpose(1, 2)
+
+    def with_own(self, views: Tensor, features: Sequence[Tensor], actions: Sequence[Tensor], present: Tensor) -> Tensor:
+        if self.slots == 1:
+            return self.forward(features, actions, present)
+        return views.mT.index_put(
+            (self.own_slots, self.own_columns), torch.cat(self._rows(features, actions, present))
+        ).mT
+
+    def _rows(self, features: Sequence[Tensor], actions: Sequence[Tensor], present: Tensor) -> list[Tensor]:
+        """Features run along the first axis here, so that picking them copies whole rows."""
+        roles = zip(features, actions, present[:, None].split(self.role_sizes), strict=True)
+        return [torch.cat([_joined(seen, done).mT * there, there], dim=1).flatten(0, 1) for seen, done, there in roles]

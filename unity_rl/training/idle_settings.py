@@ -1,0 +1,39 @@
+"""Finds the settings that were given, and can have no effect on this team with its other settings."""
+
+from collections.abc import Iterator
+
+from unity_rl.runs.plan import Plan
+
+_CONTINUOUS_KEYS = (
+    *("noise", "noise_scale", "noise_decay", "ou_theta", "action_penalty", "target_noise", "target_noise_clip"),
+    *("continuous_entropy", "initial_deviation"),
+)
+
+
+def idle_settings(plan: Plan) -> Iterator[str]:
+    """A warning for each that is not at its default, and changes nothing."""
+    settings, team, specs = plan.settings, plan.team, [role.spec for role in plan.team.roles]
+    values = dict(settings)
+    sees_team = not team.independent and values.get("critic_input") != "local"
+    has_images = any(spec.sensors[index].kind == "image" for spec in specs for index in spec.sensed)
+    cases = [
+        (sees_team, ["replay"], "a critic that sees the team needs all members at the same moment"),
+        (
+            team.size == 1 and not team.grows,
+            ["actors", "critics", "other_actions"],
+            "each agent learns as a team of one",
+        ),
+        (team.independent, ["critic_input"], "its agents are independent"),
+        (not any(spec.actions.continuous for spec in specs), _CONTINUOUS_KEYS, "it has no continuous action"),
+        (
+            not any(spec.actions.branches for spec in specs),
+            ["gumbel_temperature", "logit_penalty", "discrete_entropy"],
+            "it has no discrete action",
+        ),
+        (not has_images, ["random_shift"], "it has no camera or grid"),
+        (not values.get("target_noise"), ["target_noise_clip"], "target_noise is 0"),
+        (values.get("gamma_start") == settings.gamma, ["horizon_share"], "the discount is fixed"),
+    ]
+    reasons = {key: reason for applies, keys, reason in reversed(cases) if applies for key in keys if key in values}
+    for key in settings.changed(*sorted(reasons)):
+        yield f"{key}={values[key]} has no effect on {' + '.join(team.role_of)}, since {reasons[key]}. Remove it."
