@@ -3,8 +3,10 @@
 import argparse
 import contextlib
 import csv
+import json
+import multiprocessing
+import os
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,38 +14,71 @@ from pathlib import Path
 
 import psutil
 
+from unity_rl import cli
+
+SELF_PLAY = ["--env", "soccer", "--self-play", "--set", "agent.self_play={save_steps: 300, team_change: 600}"]
+LESSONS = [
+    {"name": f"l{n}", "value": 1 + n / 50, "completion_criteria": {"measure": "progress", "threshold": (n + 1) / 10**4}}
+    for n in range(40)
+]
+JOBS = {
+    "sac": [],
+    "ddpg": ["--algo", "ddpg"],
+    "td3": ["--algo", "td3"],
+    "ppo": ["--algo", "ppo", "--set", "agent.rollout_size=256"],
+    "dqn": ["--env", "grid-vector", "--algo", "dqn"],
+    "maddpg": ["--env", "signal", "--algo", "maddpg"],
+    "masac": ["--env", "herd"],
+    "poca": ["--env", "herd", "--algo", "poca", "--set", "agent.rollout_size=256"],
+    "self-play": [*SELF_PLAY, "--algo", "mappo", "--set", "agent.rollout_size=256"],
+    "lessons": ["--set", f"curriculum.mass={json.dumps([*LESSONS, {'name': 'last', 'value': 2}])}"],
+}
+
+
+def run_command(arguments, output):
+    with output.open("a") as file:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(file.fileno(), stream.fileno())
+    sys.argv = ["unity-rl", *arguments]
+    cli.main()
+
 
 def start(results, *arguments):
-    command = [sys.executable, "-m", "unity_rl", "train", "--run-id", "run", "--results-dir", str(results), *arguments]
-    with (results / "output.txt").open("w") as output:
-        return psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+    """Where it can, it forks a process that has torch loaded, which saves seconds on each start."""
+    (output := results / "output.txt").write_text("")
+    context = multiprocessing.get_context("forkserver" if hasattr(os, "fork") else "spawn")
+    multiprocessing.set_forkserver_preload(["unity_rl.api.train", "unity_rl.cli.commands"])
+    command = ["train", "--run-id", "run", "--results-dir", str(results), *arguments]
+    trainer = context.Process(target=run_command, args=(command, output))
+    trainer.start()
+    return trainer
 
 
 def wait_until(condition, trainer, results):
     deadline = time.monotonic() + 120
     while not condition():
-        assert trainer.poll() is None and time.monotonic() < deadline, (results / "output.txt").read_text()
+        assert trainer.is_alive() and time.monotonic() < deadline, (results / "output.txt").read_text()
         time.sleep(0.01)
 
 
 def newest_checkpoint(results):
-    return max((int(path.name) for path in (results / "run/checkpoints").glob("[0-9]*")), default=0)
+    return max((int(path.name) for path in (results / "run/checkpoints").glob("[0-9]" * 8)), default=0)
 
 
-def kills(results, rounds, seed=0):
+def kills(results, rounds, job=(), seed=0):
     """Saves follow one another almost without pause, so many kills land inside one. Returns how many did."""
     rng, inside_a_save = random.Random(seed), 0
-    first = ["--steps", "10000000", "--set", "run.checkpoint_seconds=0.03", "--set", "agent.warmup_steps=100"]
+    first = ["--steps", "10000000", "--set", "run.checkpoint_seconds=0.03", *job]
     for number in range(rounds + 1):
         before = newest_checkpoint(results)
         trainer = start(results, *(["--resume"] if number else first))
         try:
             wait_until(lambda before=before: newest_checkpoint(results) > before, trainer, results)
             time.sleep(rng.uniform(0, 0.4))
-            players = trainer.children(recursive=True)
+            players = psutil.Process(trainer.pid).children(recursive=True)
         finally:
             trainer.kill()
-            trainer.wait()
+            trainer.join()
         assert players
         output = (results / "output.txt").read_text()
         assert "Warning" not in output and ("Resuming" in output) == bool(number), output
@@ -81,29 +116,37 @@ def soak(results, minutes):
         wait_until(lambda: newest_checkpoint(results), trainer, results)
         while (minute := int((time.monotonic() - began) / 60)) < minutes:
             time.sleep(rng.uniform(5, 25))
-            assert trainer.poll() is None, (results / "output.txt").read_text()
-            if players := [player for watchdog in trainer.children() for player in watchdog.children()]:
+            assert trainer.is_alive(), (results / "output.txt").read_text()
+            if players := [
+                player for watchdog in psutil.Process(trainer.pid).children() for player in watchdog.children()
+            ]:
                 rng.choice(players).kill()
                 killed += 1
-            memory[minute + 1] = round(trainer.memory_info().rss / 1e6)
+            memory[minute + 1] = round(psutil.Process(trainer.pid).memory_info().rss / 1e6)
     finally:
         trainer.terminate()
-    print(f"{killed} players killed; exit status {trainer.wait()}; MB by minute: {memory}")
+        trainer.join()
+    print(f"{killed} players killed; exit status {trainer.exitcode}; MB by minute: {memory}")
     print(*(line for line in (results / "output.txt").read_text().splitlines() if line.startswith("Stopped")))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=["kills", "soak"])
-    parser.add_argument("--rounds", type=int, default=50)
+    parser.add_argument("--rounds", type=int, default=50, help="kills of each job")
+    parser.add_argument("--jobs", nargs="+", default=list(JOBS), choices=JOBS)
     parser.add_argument("--minutes", type=int, default=20)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as results:
         if options.check == "soak":
             soak(Path(results), options.minutes)
-        else:
-            inside = kills(Path(results), options.rounds)
-            print(f"{options.rounds} kills, {inside} of them during a save: each resumed, and no player was left.")
+        for name in options.jobs if options.check == "kills" else ():
+            (folder := Path(results) / name).mkdir()
+            inside = kills(folder, options.rounds, JOBS[name])
+            print(
+                f"{name}: {options.rounds} kills, {inside} during a save; each resumed, and no player was left.",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import unity_rl
@@ -51,6 +52,19 @@ def test_tune_stops_the_poor_variant_with_all_its_seeds(cluster, tmp_path, monke
     ]
     assert (result.path / "trials" / "v02-seed2.log").read_text().split() == ["started", "stopped"]
     assert (result.best.name, result.failed, result.unfinished) == ("v01-seed2", {}, [])
+
+
+def test_a_frozen_actor_is_replaced(cluster, monkeypatch):
+    monkeypatch.setattr("unity_rl.adapters.remote.actor.CLOSING_SECONDS", 1.0)
+    with open_players(EnvSettings(num_areas=2, ray=ADDRESS, in_process=True), 7) as env:
+        step = env.reset()
+        (actor,) = env.pool._actors.values()
+        actor._patience = 2
+        frozen = psutil.Process(actor._ray.get(actor._handle.__ray_call__.remote(lambda _: os.getpid())))
+        frozen.suspend()
+        step, restarted = play_until_restarted(env, step, 1)
+        assert (restarted, env.pool.restarts, step.decision_count) == ([0], 1, 2)
+        frozen.kill()
 
 
 def test_players_on_two_nodes_play_and_are_replaced(cluster, tmp_path):

@@ -4,10 +4,10 @@ import contextlib
 import logging
 import os
 import re
-import shutil
 import time
+import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from unity_rl.errors import FileHeldError
@@ -43,8 +43,42 @@ def move(source: Path, target: Path) -> None:
     )
 
 
-def remove(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+def remove(folder: Path, patterns: Iterable[str], quiet: bool = False) -> None:
+    """Delete the files that match, and then the folders that this leaves empty. Links to folders are not followed."""
+    for path in {path for pattern in patterns for path in folder.glob(pattern)}:
+        parents = [folder / parent for parent in path.relative_to(folder).parents[:-1]]
+        if path.is_dir() or any(parent.is_symlink() for parent in parents):
+            continue
+        try:
+            path.unlink(missing_ok=True)
+        except PermissionError:
+            log.log(
+                logging.DEBUG if quiet else logging.WARNING,
+                f"{path} could not be removed: another program holds it open.",
+            )
+        with contextlib.suppress(OSError):
+            for parent in parents:
+                parent.rmdir()
+
+
+class Spared:
+    """Around work whose failure should cost only itself. Each cause is told once."""
+
+    def __init__(self, consequence: str) -> None:
+        self._consequence, self._told = consequence, set[str]()
+        self.failure: Exception | None = None  # of the latest try
+
+    def __enter__(self) -> None:
+        self.failure = None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        self.failure, cause = error, str(error).rstrip(".") or type(error).__name__
+        if (key := re.sub(r"\d+", "", getattr(error, "strerror", None) or cause)) not in self._told:
+            self._told.add(key)
+            log.warning(f"{cause}. {self._consequence}")
+        return True
 
 
 @contextlib.contextmanager
@@ -71,6 +105,15 @@ def safe_name(name: str) -> str:
     if plain == name and name and not _RESERVED_ON_WINDOWS.fullmatch(name):
         return name
     return f"{plain.replace('.', '_')}-{zlib.crc32(name.encode()):08x}"
+
+
+def file_key(name: str) -> str:
+    """Equal for names that Windows or macOS takes for one file."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name).upper().casefold())
+
+
+def checksummed(name: str) -> str:
+    return f"{safe_name(name)}-{zlib.crc32(name.encode()):08x}"
 
 
 def user_path(text: PathLike) -> Path:

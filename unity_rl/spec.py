@@ -1,5 +1,6 @@
 """The plain arrays that every layer speaks."""
 
+import unicodedata
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -105,8 +106,8 @@ class ActionSpec:
 
 
 def behavior_of(brain: str) -> str:
-    """`Striker` for the brain `Striker?team=1`."""
-    return brain.partition("?team=")[0]
+    """`Striker` for the brain `Striker?team=1`. Accents are composed, as in settings, however Unity sent them."""
+    return unicodedata.normalize("NFC", brain.partition("?team=")[0])
 
 
 def side_of(brain: str) -> str:

@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 from pettingzoo.test import parallel_api_test
 
+from tests.toy_envs import make, train
 from unity_rl.adapters.as_gymnasium import as_gymnasium
 from unity_rl.adapters.as_pettingzoo import as_pettingzoo
 from unity_rl.adapters.base import Env
@@ -229,6 +230,31 @@ def test_pettingzoo_agents_come_and_go(monkeypatch):
         assert step.brains["runner_2"].decisions.rewards == 7.5
         terminals, decisions = env.step(actions).brains["runner"]
         assert (terminals.ids, terminals.truncated, terminals.observations[0], decisions.ids) == (2, True, 2, 0)
+
+
+class Informed(Relay):
+    """It names an agent and a behaviour that never come. Only its state shows the time."""
+
+    possible_agents = ("runner_0", "runner_1", "runner_2", "runner_3", "reserve_0")
+    state_space = spaces.Box(0, 9, (2, 1))
+
+    def state(self):
+        return np.float32([[7], [self.time]])
+
+
+@pytest.mark.parametrize("algo", ["maddpg", "masac", "poca"])
+def test_pettingzoos_state_reaches_the_critic_and_possible_agents_size_the_team(monkeypatch, algo):
+    monkeypatch.setitem(sys.modules, "informed", types.SimpleNamespace(parallel_env=Informed))
+    with opened("pettingzoo:informed") as env:
+        (trainer,) = train(env, make(env, algo, 600)).trainers
+    assert {role.name: role.size for role in trainer.team.roles} == {"reserve": 1, "runner": 3, "runner_2": 1}
+    algorithm, moment = trainer.algorithm, trainer.experience.batcher.moment(np.arange(3))
+    assert algorithm.updates and moment.state.tolist() == [[7, 0], [7, 1], [7, 2]]
+    views = algorithm.view(
+        algorithm.encode(moment), None if algo == "poca" else algorithm.stored_actions(moment), moment
+    )
+    assert (views[..., -2:] == algorithm.state_normaliser(moment.state)).all() and views[0, 0, -1] < 0 < views[0, 2, -1]
+    assert trainer.export().keys() == {"reserve", "runner", "runner_2"}
 
 
 @pytest.mark.filterwarnings("error", "ignore:No agents present but not all")

@@ -14,8 +14,8 @@ from unity_rl.evaluation.scores import run_evaluation
 from unity_rl.experience.buffer import chain_positions
 from unity_rl.networks.memory import Memory
 from unity_rl.onnx_export.model import Model
-from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.saver import Saver
 from unity_rl.spec import policy_inputs
 
 BUILDER = runpy.run_path(str(Path(__file__).resolve().parents[2] / ".ci" / "export_samples.py"))
@@ -146,7 +146,7 @@ def test_a_default_rollout_holds_a_whole_sequence_of_each_agent():
 def test_critics_from_another_run_bring_the_memory_that_they_read(tmp_path):
     with unity_rl.open_env("hallway", in_process=True) as env:
         source = train(env, make(env, "ppo", memory=SMALL), 300)
-        source.save(checkpoints.Saver(RunFolder(tmp_path), None))
+        source.save(Saver(RunFolder(tmp_path), None))
         RunFolder(tmp_path).describe({}, [], {})
         started = make(env, "ppo", memory=SMALL, init_critics=str(tmp_path))
     assert_close(*(agent.trainers[0].algorithm.actors[0].memory.state_dict() for agent in (source, started)))

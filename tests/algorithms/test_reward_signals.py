@@ -21,6 +21,7 @@ from unity_rl.experience.row_writer import RowWriter
 from unity_rl.experience.slots import SlotAssignment
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.saver import Saver
 from unity_rl.scenes import SCENES
 from unity_rl.scenes.player.academy import Academy
 from unity_rl.spec import Actions, SensorSpec, best_allowed
@@ -96,7 +97,7 @@ def test_an_unfamiliar_outcome_is_paid_most_and_the_pay_is_centred_and_fades(alg
         algorithm = train(env, make(env, algo, 10**6, extrinsic_strength=0, **{name: {}}), 1400).trainers[0].algorithm
     rows = np.flatnonzero(algorithm.experience.buffer.next >= 0)[-64:]
     following = algorithm.experience.buffer.next[rows]
-    algorithm.experience.progress = 0
+    algorithm.experience.furthest = 0
     assert (
         abs(algorithm.experience.rewards(rows, following).mean())
         < 0.004
@@ -107,7 +108,7 @@ def test_an_unfamiliar_outcome_is_paid_most_and_the_pay_is_centred_and_fades(alg
     algorithm.experience.buffer.columns["0.vector"][following[-1]] = [1, -1, 0, 0]  # the far room
     paid = algorithm.experience.rewards(rows, following)
     assert paid.argmax() == len(rows) - 1
-    algorithm.experience.progress = 0.75
+    algorithm.experience.furthest = 0.75
     np.testing.assert_allclose(algorithm.experience.rewards(rows, following), paid / 4, rtol=1e-5)
 
 
@@ -177,7 +178,7 @@ def test_a_loaded_agent_goes_on_bit_for_bit(algo, scene, settings, tmp_path):
     folder, extras = RunFolder(tmp_path / "run"), every_extra(record_scene(scene, tmp_path))
     with unity_rl.open_env(scene, in_process=True, num_areas=4) as env:
         original = train(env, make(env, algo, **extras, **settings), 250)
-        original.save(checkpoints.Saver(folder, None))
+        original.save(Saver(folder, None))
     trainer = original.trainers[0]  # it meets a new player too, whose ids must not get the slots that the old one's had
     trainer.slots, trainer._writer = SlotAssignment(trainer.team), RowWriter(trainer.team, trainer.buffer)
     trainer._group_rewards = GroupRewards()

@@ -559,3 +559,12 @@ def test_a_replay_that_cannot_fit_is_refused_with_the_figure():
     env = Cues({"A": (BRANCHES, 1)}, arenas=1, sensors=[SensorSpec("camera", (3, 84, 84), pixels=True)])
     with pytest.raises(BadInputError, match=r"replay_size=1,000,000,000 needs 21,2\d\d\.\d GB.*Lower it to"):
         make(env, "dqn", replay_size=10**9)
+
+
+def test_pooled_rewards_reach_the_whole_group_and_its_dead_but_no_other():
+    tape = Tape(3, joined_groups={1: 1, 2: 1})
+    tape.writer = RowWriter(tape.team, tape.buffer, pools_rewards=True)
+    tape.feed(Say(1, 10, group=1), Say(2, 20, group=1), Say(3, 30, group=2))
+    tape.feed(Say(2, 21, 2, 1, 100), Say(3, 31, 4, 2), ends=[Say(1, 11, 1, 1, 100)])
+    tape.feed(Say(2, 22, 8, 1), Say(3, 32, 0, 2))
+    assert [link.reward for link in tape.links()] == [[103, 103, 4], [8, 8, 0]]

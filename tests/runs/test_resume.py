@@ -1,6 +1,5 @@
 import csv
 import errno
-import signal
 import subprocess
 import sys
 import threading
@@ -19,6 +18,7 @@ from unity_rl.errors import BadInputError, RunError
 from unity_rl.files import safe_name
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder, claim
+from unity_rl.runs.saver import Saver
 from unity_rl.training.trainer_group import SURVEY_STEPS, Resumption, TrainerGroup
 
 BRIEF = {"env.in_process": True, "gif.final": False, "eval.max_steps": 20, "eval.every": 10**6}
@@ -60,7 +60,7 @@ def test_a_loaded_agent_goes_on_bit_for_bit(algo, scene, settings, tmp_path):
     chosen = {f"agent.{key}": value for key, value in settings.items() if key != "num_areas"}
     chosen |= {"agent.batch_size": 32} | ({} if "ppo" in algo else {"agent.update_every": 70, "agent.warmup_steps": 30})
     folder, areas = RunFolder(tmp_path), settings.get("num_areas")
-    saver = checkpoints.Saver(folder, None)
+    saver = Saver(folder, None)
     with unity_rl.open_env(scene, in_process=True, num_areas=areas) as env:
         original = unity_rl.make_agent(env, algo, steps=5000, settings=chosen)
         for _ in range(3):  # several saves, so that replay is pieced together from segments and has wrapped round
@@ -191,8 +191,9 @@ def test_killed_runs_resume_and_leave_no_player(tmp_path):
     trainer = faults.start(tmp_path, "--resume", "--set", "gif.final=false", "--set", "run.checkpoint_seconds=999")
     before = faults.newest_checkpoint(tmp_path)
     faults.wait_until(lambda: faults.newest_checkpoint(tmp_path) > before, trainer, tmp_path)
-    trainer.send_signal(signal.SIGTERM)
-    assert trainer.wait(60) == 0
+    trainer.terminate()
+    trainer.join(60)
+    assert trainer.exitcode == 0
     assert faults.newest_checkpoint(tmp_path) == before + 2
 
 
@@ -200,14 +201,14 @@ def test_a_second_interrupt_leaves_at_once_with_the_last_checkpoint_whole(tmp_pa
     """Both arrive inside the second save, before it is complete."""
     code = f"""
 import signal, unity_rl
-from unity_rl.runs import checkpoints
-write = checkpoints._write_arrays
+from unity_rl.runs import saver
+write = saver._write_arrays
 def interrupted(*arguments):
-    if any(checkpoints.Path({str(tmp_path)!r}).glob("run/checkpoints/[0-9]*/state.json")):
+    if any(saver.Path({str(tmp_path)!r}).glob("run/checkpoints/[0-9]*/state.json")):
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
     return write(*arguments)
-checkpoints._write_arrays = interrupted
+saver._write_arrays = interrupted
 unity_rl.train(steps=100, run_id="run", results_dir={str(tmp_path)!r}, settings={BRIEF})
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 130

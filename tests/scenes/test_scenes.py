@@ -169,3 +169,13 @@ def test_forage_packs_its_buffer_and_brings_items_back():
     for _ in range(5):
         scene.advance([rest])
     assert scene.observe()[0][0][0, 0, :, 2:].sum(0).tolist() == [6, 2]
+
+
+def test_the_crew_of_posts_changes_size_and_is_paid_only_as_a_group():
+    sizes = set()
+    for step in random_steps(Academy(make("posts", 8)), 400):
+        decisions = step.brains["Guard?team=0"].decisions
+        sizes |= set(np.unique(decisions.groups, return_counts=True)[1].tolist())
+        assert not decisions.rewards.any()
+    assert (min(sizes), max(sizes)) == (2, 32)
+    assert scripted_scores("posts", parameters={"members": 48}, episodes=8)["Posts/Manned"] > 0.5

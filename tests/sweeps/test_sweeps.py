@@ -168,3 +168,22 @@ def test_plot_groups_runs_that_differ_only_in_their_seed(capsys):
         ["b", "0.9", "7", "1", "1000"],
         ["a", "0.5", "2", "12.71", "2", "1000"],
     ]
+
+
+def test_variants_that_give_the_same_models_are_not_ranked_as_two(tmp_path, caplog):
+    settings = {"env.in_process": True, "env.num_areas": 1, "gif.final": False, "agent.update_every": 50}
+    runs = [
+        unity_rl.train(
+            env="signal",
+            steps=200,
+            seed=1,
+            run_id=replay,
+            results_dir=tmp_path,
+            quiet=True,
+            settings=settings | {"agent.replay": replay},
+        )
+        for replay in ("shared", "per_agent")
+    ]
+    rows = Comparison(group_by_settings([RunFolder(run.path) for run in runs])).rows
+    assert [(row.name, row.note) for row in rows] == [("shared", ""), ("per_agent", "the same models as shared")]
+    assert "replay=per_agent has no effect" in caplog.text

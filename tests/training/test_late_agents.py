@@ -9,6 +9,7 @@ from tests.toy_envs import CONTINUOUS, Toy, make, train
 from unity_rl.config.loading import load_config
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.saver import Saver
 from unity_rl.spec import BrainSpec, BrainStep, Records, SensorSpec, Step
 from unity_rl.training.trainer_group import Resumption, TrainerGroup
 
@@ -59,7 +60,7 @@ def test_latecomers_get_the_update_ratio_and_storage_of_founders(algo, count, se
 
 def test_replay_that_grew_between_checkpoints_resumes_whole(tmp_path):
     env, folder = Crowd(3, 50), RunFolder(tmp_path)
-    agent, saver = make(env, "ddpg", replay="per_agent"), checkpoints.Saver(folder, None)
+    agent, saver = make(env, "ddpg", replay="per_agent"), Saver(folder, None)
     for steps in (20, 200):
         train(env, agent, steps).save(saver)
     kept, resumption = (

@@ -1,5 +1,6 @@
 """Self-play, and matches between runs."""
 
+import itertools
 import json
 import sys
 
@@ -184,3 +185,44 @@ def test_a_lesson_ends_on_the_rating(tmp_path, monkeypatch):
     lessons = [{"value": 1, "completion_criteria": {"measure": "elo", "threshold": 1205}}, {"value": 2}]
     runs = [train(tmp_path, steps=steps, settings={"curriculum.stakes": lessons}) for steps in (12, 300)]
     assert [run.lessons["stakes"] for run in runs] == [0, 1]
+
+
+@pytest.mark.parametrize("steps", [400, 4000])
+def test_turns_snapshots_and_swaps_scale_with_the_run(steps):
+    with unity_rl.open_env("duel", in_process=True) as env:
+        agent = unity_rl.make_agent(env, "ppo", steps=steps, settings={"agent.self_play": True, "agent.epochs": 1})
+        step, turns = env.reset(), []
+        while agent.steps < steps:
+            turns.append(agent.self_play.turn)
+            agent.observe(step, actions := agent.act(step))
+            step = env.step(actions)
+    member = agent.self_play.members["Duel"]
+    assert len(list(itertools.groupby(turns))) == 20 and turns.count("0") == turns.count("1")
+    assert [snapshot.steps for snapshot in member.pool] == list(range(steps // 10, steps + 1, steps // 10))
+    assert member.swap_steps == steps // 200
+
+
+@pytest.mark.parametrize(("opponents", "chances"), [("prioritised", [0.02, 0.25, 1]), ("uniform", [1, 1, 1])])
+def test_opponents_are_drawn_by_how_often_they_beat_the_learner(opponents, chances):
+    agent, _ = play("duel", "ppo", 4, {}, save_steps=8, window=3, team_change=1000, opponents=opponents)
+    member = agent.self_play.members["Duel"]
+    for snapshot, points in zip(member.pool, (0, 0.5, 1), strict=True):
+        member.chosen = snapshot
+        for _ in range(300):
+            member.record("1", points, 0)
+    assert member.chances("1") == pytest.approx(np.divide(chances, sum(chances)), abs=1e-3)
+    assert member.chances("another side") == pytest.approx([1 / 3] * 3)
+
+
+def test_results_in_play_move_the_chosen_opponents_strength():
+    agent, _ = play("duel", "ppo", 30, {}, save_steps=1000, play_against_latest_model_ratio=0)
+    (snapshot,) = agent.self_play.members["Duel"].pool
+    assert snapshot.strengths.keys() == {"0"} and snapshot.strengths["0"] != 0.5
+
+
+def test_a_behaviour_that_never_learnt_is_not_rated(tmp_path, caplog):
+    settings = {"env.in_process": True, "env.num_areas": 2, "gif.final": False, "agent.rollout_size": 64}
+    settings |= {"agent.self_play.team_change": 10**6, "eval.episodes": 2}
+    run = unity_rl.train(env="soccer", algo="mappo", steps=300, results_dir=tmp_path, settings=settings)
+    assert run.ratings.keys() == {"Striker"}
+    assert "Goalie is rated" not in caplog.text and "Goalie never learnt" in caplog.text

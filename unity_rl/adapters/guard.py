@@ -48,7 +48,7 @@ class Guard(Env):
         self._settings = settings
         self._asked: Step | None = None  # as the players sent it, dropped agents included
         self._dropping: set[int] = set()
-        self._steps_all_dropped = 0
+        self._steps_all_dropped, self._warned_of_vanishing = 0, False
         self._camera_trials: dict[tuple[str, int], tuple[int, float, Array] | None] = {}
 
     def set_parameters(self, parameters: Parameters) -> None:
@@ -110,7 +110,14 @@ class Guard(Env):
         self._asked = step
         if step.restarted:
             self._dropping = {agent for agent in self._dropping if not step.abandons(agent)}
-        dropped: list[int] = []
+        if step.dropped and not self._warned_of_vanishing:
+            self._warned_of_vanishing = True
+            log.warning(
+                f"Agent {local_id(step.dropped[0])} stopped asking for decisions without ending its episode, so such "
+                "episodes are dropped. Call EndEpisode before you remove an agent, or disable its Agent component."
+            )
+        self._dropping.difference_update(step.dropped)
+        dropped = list(step.dropped)
         brains = {}
         for name, (terminals, decisions) in step.brains.items():
             clean_terminals = self._without_bad(self.brains[name], terminals, dropped)

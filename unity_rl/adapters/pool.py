@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from unity_rl.adapters.base import Env
+from unity_rl.adapters.vanishing import Vanishing
 from unity_rl.errors import BadInputError, PlayerError, RunError
 from unity_rl.spec import PLAYER_STRIDE, Actions, Array, BrainStep, Parameter, Parameters, Records, Step
 
@@ -41,6 +42,7 @@ class Pool(Env):
         self._waiting: dict[int, Step] = {}  # the players that wait for actions, with what they reported
         self._proven: set[int] = set()  # the places where a player has worked
         self._players: list[Env] = []
+        self._vanishing = [Vanishing() for _ in range(size)]
         try:
             for number in range(size):
                 self._players.append(self._start(number, number))
@@ -90,12 +92,16 @@ class Pool(Env):
     def _ask(self, number: int, question: Callable[[], Step]) -> None:
         self._players[number].recording = self.recording
         try:
-            self._waiting[number] = question()
+            self._waiting[number] = self._with_vanished(number, question())
         except PlayerError as fault:
             self._replace(number, fault)
         else:
             self._proven.add(number)
             self._learn_brains(self._players[number])
+
+    def _with_vanished(self, number: int, step: Step) -> Step:
+        vanished = self._vanishing[number].update(step)
+        return dataclasses.replace(step, dropped=vanished) if vanished else step
 
     def _replace(self, number: int, fault: PlayerError) -> None:
         self._players[number].close()
@@ -137,6 +143,11 @@ class Pool(Env):
             {brain: BrainStep.join(steps) for brain, steps in sorted(parts.items())},
             [stat for step in self._waiting.values() for stat in step.stats],
             [number * self._width + own for number, step in self._waiting.items() for own in step.restarted],
+            [
+                number * self._width * PLAYER_STRIDE + own
+                for number, step in self._waiting.items()
+                for own in step.dropped
+            ],
         )
 
     def render(self) -> Array | None:

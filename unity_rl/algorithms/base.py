@@ -156,6 +156,11 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
             actions = self.choose(role, deciding, outputs, allowed)
         return replace(actions, notes={"memory": states["memory"].numpy()}) if states else actions
 
+    def wait_for_replay(self) -> None:
+        """After resuming without it: a few rows would be learnt by heart, so updates wait for a warm-up's time."""
+        warmup = self.settings.warmup_steps or 0
+        self.answered = self.experience.steps if self.experience.steps > warmup else self.answered
+
     def sample(self) -> Transitions:
         settings, experience = self.settings, self.experience
         if self.updates % 100 == 1:

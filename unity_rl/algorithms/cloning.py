@@ -34,7 +34,7 @@ class Cloning(nn.Module):
     def learn(self, updates: int) -> list[Figures]:
         """Follow that many updates of the algorithm."""
         own, experience = self._own, self._experience
-        faded = 2 * experience.progress if own.steps is None else experience.steps / (own.steps or math.inf)
+        faded = 2 * experience.furthest if own.steps is None else experience.steps / (own.steps or math.inf)
         batches = math.ceil(own.samples_per_update / own.batch_size) if own.samples_per_update else updates
         return [
             {"Losses/Pretraining Loss": self._update(faded)} for _ in range(batches) if self.demonstrated and faded < 1

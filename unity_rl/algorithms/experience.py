@@ -28,10 +28,14 @@ class Experience:
         self.reward_scale, self.extrinsic_strength = RewardScale(), getattr(settings, "extrinsic_strength", 1.0)
         self.steps = self.longest_episode = 0
         self.progress = 0.0  # the share of the run that is done
+        self.furthest = 0.0  # the most that it has been: lengthening a run must not undo exploration's decay
         self.reward_gap = 1
         self.has_true_ends = False  # some episode has ended before its time limit
         self.batcher = Batcher(team, buffer, self.device, self.rewards)
         self._rollout: tuple[Array, Array] | None = None
+
+    def advance(self, progress: float) -> None:
+        self.progress, self.furthest = progress, max(self.furthest, progress)
 
     def follow(self, team: Team) -> None:
         """After the buffer was resized, for this team."""
@@ -53,7 +57,7 @@ class Experience:
         final, start = self.settings.gamma, self.settings.gamma_start
         if start is None or start == final:
             return final
-        grown = min(2 * self.progress, 1)
+        grown = min(2 * self.furthest, 1)
         scheduled = 1 - max(1 - start, 1e-4) ** (1 - grown) * max(1 - final, 1e-4) ** grown
         share = 0.5 if self.has_true_ends or self.reward_gap > 1 else self.settings.horizon_share
         stretched, called_for = 1 - (1 - scheduled) / self.reward_delay, 1 - 1 / max(share * self.longest_episode, 1)
@@ -75,7 +79,7 @@ class Experience:
         if (limit := self.reward_scale.limit) < math.inf:
             rewards = rewards.clip(-limit, limit)
         if self.signals.active:
-            bonus = self.signals.bonus(rows.ravel(), following.ravel(), self.gamma, self.progress)
+            bonus = self.signals.bonus(rows.ravel(), following.ravel(), self.gamma, self.furthest)
             rewards += bonus.reshape(rewards.shape)
             if self.settings.normalize_rewards:
                 self.reward_scale.update(rewards[self.valued(rows) & (rows != following)[..., None]])

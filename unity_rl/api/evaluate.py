@@ -14,6 +14,7 @@ from unity_rl.evaluation.sources import FINAL_NEEDS_RUN, Source, at_real_speed, 
 from unity_rl.files import PathLike
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.report.console import speaking
+from unity_rl.spec import behavior_of
 
 log = logging.getLogger(__name__)
 DECISIONS_PER_EPISODE = 20_000  # the default step cap
@@ -49,6 +50,8 @@ def evaluate(
     config = config_for(runs[0] if runs else source, env, seed, settings)
     make_policy = policy_maker(source, sample, final, in_match=bool(against))
     make_rival = policy_maker(against, sample, final, in_match=True) if against else None
+    own_scene = split_source(source)[0] if env is None and not against else None
+    expected = set(own_scene.models() if own_scene else ())
     with (
         speaking(),
         open_players(at_real_speed(config.env, settings) if realtime else config.env, config.run.seed) as players,
@@ -61,7 +64,9 @@ def evaluate(
                 players, partial(make_policy, players), partial(make_rival, players), episodes, cap
             )
         else:
-            evaluation = run_evaluation(players, make_policy(players), episodes, cap)
+            evaluation = run_evaluation(players, make_policy(players), episodes, cap, expected)
+        for behavior in sorted(expected - set(map(behavior_of, evaluation.brains))):
+            log.warning(f"{behavior} never appeared, so it has no score.")
         if evaluation.steps >= cap:
             log.warning(f"The evaluation was cut short after {cap:,} decisions. Raise --max-steps to let it finish.")
         return evaluation

@@ -21,6 +21,7 @@ from unity_rl.files import PathLike, safe_name, user_path
 from unity_rl.report.console import speaking
 from unity_rl.runs.comparing import Comparison, Row
 from unity_rl.runs.folder import RunFolder, path_of_id
+from unity_rl.runs.starting import refuse_to_replace_inputs
 from unity_rl.settings.config import RANDOM_SEED, Config
 from unity_rl.sweeps.folder import SweepFolder, Variant, variant_name
 from unity_rl.sweeps.processes import run_here
@@ -75,6 +76,8 @@ def sweep(
             )
         if self_play:
             log.info("Self-play is ranked by points against the untrained policy: 1 for a win, and 0.5 for a draw.")
+        for each in configs if force and folder.manifest.is_file() else ():
+            refuse_to_replace_inputs(each, folder.path)
         if own.ray:  # before --force has removed anything
             _connect(own, stack, folder)
         stack.enter_context(folder.claimed(variants, force, resume))
@@ -143,6 +146,7 @@ def _conclude(folder: SweepFolder) -> Sweep:
     comparison.plot(folder.path / "rewards.png")
     scores = comparison.rows[0].scores
     best = max(scores, key=scores.__getitem__, default=None)
+    folder.clear_best()
     outcomes = {trial.name: trial.outcome() for trials in folder.trials() for trial in trials}
     return Sweep(
         path=folder.path,
@@ -156,7 +160,6 @@ def _conclude(folder: SweepFolder) -> Sweep:
 
 
 def _copy_best(run: RunFolder, out: Path) -> list[Path]:
-    shutil.rmtree(out, ignore_errors=True)
-    out.mkdir()
+    out.mkdir(exist_ok=True)
     shutil.copy(run.config_file, out)
     return [Path(shutil.copy(model, out)) for own in run.models().values() for model in own]

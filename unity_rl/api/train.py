@@ -18,7 +18,7 @@ from unity_rl.errors import BadInputError, RunError
 from unity_rl.evaluation.gifs import choose_view
 from unity_rl.evaluation.inference import infer
 from unity_rl.evaluation.scores import Score
-from unity_rl.files import PathLike
+from unity_rl.files import PathLike, Spared
 from unity_rl.hardware import choose_threads
 from unity_rl.report.console import recorded, speaking
 from unity_rl.report.live import check_display
@@ -26,11 +26,12 @@ from unity_rl.runs import resuming
 from unity_rl.runs.checkpoints import Checkpoint
 from unity_rl.runs.folder import RunFolder, claim
 from unity_rl.runs.migrations import Json
-from unity_rl.runs.starting import check_before_launch, settle_mode
+from unity_rl.runs.saver import check_disk
+from unity_rl.runs.starting import check_before_launch, refuse_to_replace_inputs, settle_mode
 from unity_rl.scenes import SCENES
 from unity_rl.settings.config import Config
 from unity_rl.spec import Step
-from unity_rl.training.callbacks.checkpointer import Checkpointer, write_run_models
+from unity_rl.training.callbacks.checkpointer import EXPORT_FAILED, Checkpointer, require_models, write_run_models
 from unity_rl.training.callbacks.curriculum import Curriculum
 from unity_rl.training.callbacks.evaluator import Evaluator
 from unity_rl.training.callbacks.gifs import Gifs
@@ -58,7 +59,7 @@ class Run:
     seconds: float
     stopped_because: str
     models: list[Path]  # the best policies
-    scores: dict[str, Score]  # their evaluation, by brain; empty if the run was stopped before any
+    scores: dict[str, Score]  # their evaluation, by brain; without those that no evaluation could judge
     held_out: dict[str, float]  # for a run on demonstrations: agreement and KL, beside the baselines
     lessons: dict[str, int] = field(default_factory=dict)  # by parameter of the curriculum, counted from 0
     ratings: dict[str, float] = field(default_factory=dict)  # by behaviour, under self-play
@@ -111,10 +112,13 @@ def train(
         if constraints and not imitates(whole):
             raise BadInputError("`constraints` is for inverse-q. Other algorithms obey the scene's action masks.")
         check_before_launch(whole, fresh=not saved)
+        if mode.force and folder.is_run:
+            refuse_to_replace_inputs(whole, folder.path)
         if whole.run.live:
             check_display()
         demonstrations = Demonstrations(whole, constraints) if imitates(whole) else None
-        return _train(whole, folder, Resumption(saved, given) if saved else None, demonstrations, side_channels, quiet)
+        resumption = Resumption(saved, given) if saved else None
+        return _train(whole, folder, resumption, demonstrations, side_channels, mode.force, quiet)
 
 
 def _train(
@@ -123,6 +127,7 @@ def _train(
     resumption: Resumption | None,
     demonstrations: Demonstrations | None,
     side_channels: Sequence[Any],
+    force: bool,
     quiet: bool,
 ) -> Run:
     saved: Json = resumption.saved.state if resumption else {"steps": 0, "callbacks": {}}
@@ -147,11 +152,14 @@ def _train(
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(choose_threads(config, group.brains.values()))
         group.export()  # a policy that cannot be exported fails now, before --force has removed anything
+        check_disk(folder, group.states(), config.run.save_replay)
         runner = Runner(
             players if players and not demonstrations else NoScene(), group, folder, stack.enter_context(Interrupts())
         )
+        if force:
+            folder.clear()
         if not resumption:
-            folder.start_afresh()
+            folder.mark_as_new()
         evaluator = HeldOutEvaluator(runner, players, demonstrations) if demonstrations else Evaluator(runner, players)
         reporter, checkpointer = Reporter(runner, stack, quiet), Checkpointer(runner)
         gifs = [Gifs(runner, players)] if players else []
@@ -172,6 +180,7 @@ def _train(
                 f"Cannot write to {folder.path}: {error}. The earlier checkpoints are whole: free some space or "
                 "mend the permissions, then go on with --resume."
             ) from error
+    require_models(folder, checkpointer.export_failure)
     if not demonstrations:
         log.info(runner.time_split)
     for trainer in group.trainers:
@@ -195,9 +204,13 @@ def _is_finished(saved: Checkpoint, config: Config) -> bool:
 
 def _hand_over_again(folder: RunFolder, saved: Checkpoint) -> Run:
     """The run may have been killed between its last checkpoint and its last export."""
-    log.info("The run is already at its length. To train on, pass a larger --steps or raise max_steps.")
+    log.info(
+        "The run is already at its length, and its scores are from then. To train on, pass a larger --steps or raise "
+        "max_steps."
+    )
     trainers = load_trainers(saved)
-    models = write_run_models(folder, trainers, folder.config().run.sample)
+    models, failure = write_run_models(folder, trainers, folder.config().run.sample, Spared(EXPORT_FAILED))
+    require_models(folder, failure)
     seconds = saved.state["callbacks"][Reporter.name]["seconds"]
     return _describe_run(folder, trainers, models, saved.state["steps"], seconds, "nothing left to do")
 
@@ -205,7 +218,7 @@ def _hand_over_again(folder: RunFolder, saved: Checkpoint) -> Run:
 def _describe_run(
     folder: RunFolder, trainers: Sequence[TeamTrainer], models: list[Path], steps: int, seconds: float, reason: str
 ) -> Run:
-    bests, status = [trainer.best for trainer in trainers if trainer.best], folder.status()
+    bests, status = [trainer.best for trainer in trainers if trainer.best and not trainer.best.stale], folder.status()
     return Run(
         *(folder.path, steps, seconds, reason, models),
         scores={brain: score for best in bests for brain, score in best.brains.items()},

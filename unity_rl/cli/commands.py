@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -58,10 +59,10 @@ def _settings(context: Context, assignments: list[str] | None) -> dict[str, Any]
 
 
 def _say(*lines: object) -> None:
-    from unity_rl.report.progress import printable
+    from unity_rl.report.progress import say
 
     for line in lines:
-        print(printable(str(line)))
+        say(str(line), sys.stdout)
 
 
 def _scores(scores: dict[str, Any]) -> list[str]:

@@ -173,9 +173,12 @@ def check_early(config: Config, sources: Sources) -> None:
         validate(best, {key: value for key, value in values.items() if key in best.model_fields}, at, sources)
 
 
+def known_keys(algorithms: Collection[str]) -> set[str]:
+    return {key for algo in algorithms for key in ALGORITHMS[algo].model_fields} | {*ROUTING_KEYS, *Regime.model_fields}
+
+
 def _check_keys(values: Mapping[str, Any], algorithms: Collection[str], at: Key, sources: Sources | None) -> None:
-    known = {key for algo in algorithms for key in ALGORITHMS[algo].model_fields} | ROUTING_KEYS.keys()
-    known |= Regime.model_fields.keys()
+    known = known_keys(algorithms)
     for key in values:
         if key in known:
             continue

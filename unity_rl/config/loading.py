@@ -2,11 +2,13 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from unity_rl.config.brains import check_early
+from unity_rl.algorithms import ALGORITHMS
+from unity_rl.config.brains import check_early, known_keys
 from unity_rl.config.mlagents import translation
 from unity_rl.config.mlagents.remarks import Remark, Remarks
 from unity_rl.config.mlagents.translation import Mode
@@ -61,6 +63,8 @@ def load_job(source: PathLike | Mapping[str, Any] | None, overrides: Mapping[str
     if isinstance(source, str | os.PathLike):
         document = read_document(user_path(source))
         values, sources, duplicates = document.values, document.sources, document.duplicates
+        if values is None:
+            raise BadInputError(f"{source} is empty. Save the settings into it, or leave it out to use the defaults.")
     if not isinstance(values, Mapping | None):
         raise BadInputError(f"{source} should hold sections such as 'env:' and 'agent:'. See `unity-rl settings`.")
     values, upstream = _plain(values or {}), {}
@@ -71,9 +75,11 @@ def load_job(source: PathLike | Mapping[str, Any] | None, overrides: Mapping[str
         raise BadInputError("\n".join(duplicates) + " Keep one.")
     else:
         translation.refuse_foreign_file(values, sources)
-    for dotted, value in (overrides or {}).items():
-        key = tuple(dotted.split(".", 2 if dotted.startswith("env.parameters.") else -1))
-        _assign(values, key, _plain(value))
+    if isinstance(values.get("brains"), dict):
+        values["brains"] = {unicodedata.normalize("NFC", name): own for name, own in values["brains"].items()}
+    given = {_split(dotted): _plain(value) for dotted, value in (overrides or {}).items()}
+    for key, value in [*_reaching_into_brains(values, given), *given.items()]:
+        _assign(values, key, value)
         sources[key] = "As given"
     values, mode, remarks = _without_empty_sections(values), Mode(), Remarks(sources)
     if upstream:
@@ -86,6 +92,24 @@ def load_job(source: PathLike | Mapping[str, Any] | None, overrides: Mapping[str
     return Job(config, bool(upstream), mode, said)
 
 
+def _split(dotted: str) -> Key:
+    """The name of a parameter or a behaviour may hold dots itself. A behaviour's ends before the first known key."""
+    parts = dotted.split(".", 2 if dotted.startswith("env.parameters.") else -1)
+    if parts[0] != "brains" or len(parts) < 2:
+        return tuple(parts)
+    end = next((at for at in range(2, len(parts)) if parts[at] in known_keys(ALGORITHMS)), max(len(parts) - 1, 2))
+    return "brains", unicodedata.normalize("NFC", ".".join(parts[1:end])), *parts[end:]
+
+
+def _reaching_into_brains(values: Mapping[str, Any], given: Mapping[Key, Any]) -> Iterator[tuple[Key, Any]]:
+    """What a flag sets for all behaviours beats what the file sets for one."""
+    brains = values.get("brains")
+    for key, value in given.items():
+        for name, own in brains.items() if isinstance(brains, dict) and key[0] == "agent" and key[1:] else ():
+            if isinstance(own, dict) and key[1] in own and key[1] not in ("policy", "frozen"):
+                yield ("brains", name, *key[1:]), value
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): _plain(inner) for key, inner in value.items()}
@@ -94,7 +118,7 @@ def _plain(value: Any) -> Any:
 
 def _assign(values: dict[str, Any], key: Key, value: Any) -> None:
     for part in key[:-1]:
-        if values.get(part) is None:
+        if values.get(part) is None or (part == "self_play" and str(values[part]).lower() in ("true", "false")):
             values[part] = {}
         values = values[part]
         if not isinstance(values, dict):

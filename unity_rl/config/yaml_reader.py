@@ -27,13 +27,13 @@ class Document:
         self.sources: dict[Key, str] = {}
         self.duplicates: list[str] = []
         self._origin = origin
-        self._values_left = MAX_VALUES
         text = _QUOTED_WINDOWS_PATH.sub(lambda path: path[0].replace("\\", "\\\\"), text)
         try:
-            root = yaml.compose(text, yaml.SafeLoader)
+            self._check_size(text)
+            root = yaml.compose(text, yaml.CSafeLoader)
         except yaml.MarkedYAMLError as error:
             raise BadInputError(self._explain(error, text)) from None
-        except (yaml.YAMLError, RecursionError) as error:
+        except (yaml.YAMLError, UnicodeError) as error:
             raise BadInputError(f"{origin} is not a YAML text file ({str(error).splitlines()[0]}).") from None
         self.values: Any = None if root is None else self._convert(root, ())
 
@@ -47,15 +47,39 @@ class Document:
             remedy = "Put a Windows path in single quotes, or in none."
         return f"{self._origin}, line {line + 1}: {error.problem}. {remedy}"
 
-    def _place(self, node: yaml.Node) -> str:
-        return f"{self._origin}, line {node.start_mark.line + 1}"
+    def _check_size(self, text: str) -> None:
+        """Counts values and characters as if aliases were expanded, and stops as soon as a limit is passed."""
+        values = characters = 0
+        opened: list[tuple[str | None, int, int]] = []  # each open collection's anchor, and the counts before it
+        anchors: dict[str | None, tuple[int, int]] = {}
+        for event in yaml.parse(text, yaml.CSafeLoader):
+            if isinstance(event, yaml.ScalarEvent):
+                anchors[event.anchor] = 1, len(event.value)
+                values, characters = values + 1, characters + len(event.value)
+            elif isinstance(event, yaml.AliasEvent):
+                more = anchors.get(event.anchor, (0, 0))
+                values, characters = values + more[0], characters + more[1]
+            elif isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, values, characters))
+                anchors[event.anchor], values = (MAX_VALUES, 0), values + 1  # an alias to it from within has no end
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, values_before, characters_before = opened.pop()
+                anchors[anchor] = values - values_before, characters - characters_before
+            if values > MAX_VALUES or characters > MAX_BYTES or len(opened) > MAX_DEPTH + 1:
+                raise self._too_large(event)
+
+    def _too_large(self, node: yaml.Node | yaml.Event) -> BadInputError:
+        return BadInputError(
+            f"{self._place(node)}: more than {MAX_VALUES:,} values, {MAX_DEPTH} levels or {MAX_BYTES // 2**20} MiB of "
+            "text. Look for a runaway alias."
+        )
+
+    def _place(self, node: yaml.Node | yaml.Event) -> str:
+        return f"{self._origin}, line {node.start_mark.line + 1 if node.start_mark else 1}"
 
     def _convert(self, node: yaml.Node, key: Key) -> Any:
-        self._values_left -= 1
-        if self._values_left < 0 or len(key) > MAX_DEPTH:
-            raise BadInputError(
-                f"{self._place(node)}: more than {MAX_VALUES:,} values or {MAX_DEPTH} levels. Look for a runaway alias."
-            )
+        if len(key) > MAX_DEPTH:
+            raise self._too_large(node)
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*key, str(index))) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):

@@ -1,9 +1,10 @@
 """Scores a policy, with an equal number of episodes from each agent so that short episodes do not crowd out long."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Protocol, Self
 
 import numpy as np
@@ -15,7 +16,9 @@ from unity_rl.experience.episodes import Episode, EpisodeTracker
 from unity_rl.experience.slots import PLAYING, SlotAssignment
 from unity_rl.experience.team import Role, Team
 from unity_rl.onnx_export.model import Model
-from unity_rl.spec import Actions, BrainSpec, Step, side_of
+from unity_rl.spec import Actions, BrainSpec, Step, behavior_of, side_of
+
+DEVIATIONS = 1.645  # chance exceeds this many one time in twenty
 
 
 class Player(Protocol):
@@ -33,11 +36,24 @@ class Score:
     episodes: int
     length: float
     unfinished: int  # episodes that the step cap cut short, counted with their return so far
+    error: float | None = None  # the mean's standard error, with a group's episode counted once; None if there is one
 
     @classmethod
-    def of(cls, episodes: Sequence[Episode], unfinished: int = 0) -> Self:
+    def of(cls, episodes: Sequence[Episode], unfinished: int = 0, trials: Sequence[Hashable] = ()) -> Self:
+        """`trials` is equal for episodes that shared their luck. By default none did."""
         totals, lengths = np.array([(episode.total, episode.length) for episode in episodes] or [(0.0, 0)]).T
-        return cls(float(totals.mean()), float(totals.std()), len(episodes), float(lengths.mean()), unfinished)
+        deviations: dict[Hashable, float] = defaultdict(float)
+        for trial, deviation in zip(trials or range(len(totals)), totals - totals.mean(), strict=True):
+            deviations[trial] += deviation
+        count = len(deviations)
+        error = math.hypot(*deviations.values()) * math.sqrt(count / (count - 1)) / len(totals) if count > 1 else None
+        return cls(float(totals.mean()), float(totals.std()), len(episodes), float(lengths.mean()), unfinished, error)
+
+
+def beats(first: Collection[Score], second: Collection[Score]) -> bool:
+    """Whether one team's mean exceeds the other's by more than luck explains. Teammates' errors add up in full."""
+    errors = [fmean(math.inf if own.error is None else own.error for own in team) for team in (first, second)]
+    return fmean(own.mean for own in first) - fmean(own.mean for own in second) > DEVIATIONS * math.hypot(*errors)
 
 
 @dataclass(frozen=True)
@@ -46,6 +62,11 @@ class Evaluation:
     stats: dict[str, float]  # the means of the scene's own statistics
     steps: int
     outcomes: dict[str, Outcomes] = field(default_factory=dict)  # by brain, in a scene with opposing teams
+
+    @property
+    def judged(self) -> dict[str, Score]:
+        """The brains whose scores rest on whole episodes."""
+        return {brain: score for brain, score in self.brains.items() if score.episodes and not score.unfinished}
 
 
 class _Tally:
@@ -60,6 +81,9 @@ class _Tally:
         self.running: dict[int, int] = {}  # the slots of agents whose current episode counts
         self.episodes: list[Episode] = []
         self.points: list[float] = []
+        self._trial_of: dict[int, Hashable] = {}  # by running agent
+        self._open_trials: dict[int, Hashable] = {}  # by group
+        self._trials: list[Hashable] = []  # by episode
 
     @property
     def complete(self) -> bool:
@@ -69,25 +93,37 @@ class _Tally:
         for agent in list(filter(step.abandons, self.running)):
             self._started[self.running.pop(agent)] -= 1
         self.points += [r.points for r in results if r.brain == self._name and r.agent in self.running]
-        self.episodes += [e for e in ended if e.brain == self._name and self.running.pop(e.agent, None) is not None]
+        for episode in ended:
+            if episode.brain == self._name and self.running.pop(episode.agent, None) is not None:
+                self.episodes.append(episode)
+                self._trials.append(self._trial_of[episode.agent])
         own = {self._name: step.brains[self._name]} if self._name in step.brains else {}
         for assigned in self._slots.place(Step(own, (), step.restarted, step.dropped)).decisions.values():
-            starting = assigned.arrivals != PLAYING
-            for agent, slot in zip(
-                assigned.records.ids[starting].tolist(), assigned.instances[starting].tolist(), strict=True
-            ):
-                if self._started[slot] < self._quota and len(self.episodes) < self._wanted:
-                    self._started[slot] += 1
-                    self.running[agent] = slot
+            if (starting := assigned.arrivals != PLAYING).any():
+                columns = assigned.records.ids, assigned.records.groups, assigned.instances
+                self._start(*(column[starting].tolist() for column in columns))
+
+    def _start(self, agents: list[int], groups: list[int], slots: list[int]) -> None:
+        """A group's trial lasts until none of its counted episodes is running."""
+        going_on = set(map(self._trial_of.__getitem__, self.running))
+        self._open_trials = {group: trial for group, trial in self._open_trials.items() if trial in going_on}
+        for agent, group, slot in zip(agents, groups, slots, strict=True):
+            if self._started[slot] < self._quota and len(self.episodes) < self._wanted:
+                self._started[slot] += 1
+                self.running[agent] = slot
+                self._trial_of[agent] = self._open_trials.setdefault(group, object()) if group else object()
 
     def score(self, tracker: EpisodeTracker) -> Score:
         # An agent that has finished an episode has had its say; only one that never did is judged unfinished.
-        cut = [tracker.so_far(self._name, agent) for agent, slot in self.running.items() if self._started[slot] == 1]
-        return Score.of(self.episodes + cut, len(cut))
+        cut = [agent for agent, slot in self.running.items() if self._started[slot] == 1]
+        episodes = self.episodes + [tracker.so_far(self._name, agent) for agent in cut]
+        return Score.of(episodes, len(cut), [*self._trials, *map(self._trial_of.__getitem__, cut)])
 
 
-def run_evaluation(env: Env, policy: Player, episodes: int, max_steps: int) -> Evaluation:
-    """Resets `env`, and leaves it in need of another reset."""
+def run_evaluation(
+    env: Env, policy: Player, episodes: int, max_steps: int, expected: Collection[str] = ()
+) -> Evaluation:
+    """Resets `env`, and leaves it in need of another reset. It waits for the `expected` behaviours to appear."""
     result_tracker, steps = ResultTracker(), 0
     tallies: dict[str, _Tally] = {}
     stats: dict[str, list[float]] = {}
@@ -101,7 +137,8 @@ def run_evaluation(env: Env, policy: Player, episodes: int, max_steps: int) -> E
             tally.update(step, exchange.ended, results)
         for stat in step.stats:
             stats.setdefault(stat.name, []).append(stat.value)
-        if steps >= max_steps or (tallies and all(tally.complete for tally in tallies.values())):
+        complete = tallies and all(tally.complete for tally in tallies.values())
+        if steps >= max_steps or (complete and set(expected) <= set(map(behavior_of, tallies))):
             break
         steps += step.decision_count
     scores = {brain: tally.score(exchange.episodes) for brain, tally in tallies.items()}

@@ -13,13 +13,13 @@ from unity_rl.adapters.opening import speaks_unity
 from unity_rl.config.arguments import configure
 from unity_rl.config.brains import frozen_model
 from unity_rl.errors import BadInputError
-from unity_rl.files import PathLike, safe_name, user_path
+from unity_rl.files import PathLike, checksummed, safe_name, user_path
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy, require_fit
 from unity_rl.runs.folder import RunFolder
 from unity_rl.settings.config import Config, EnvSettings
 from unity_rl.settings.parameters import as_written
-from unity_rl.spec import BrainSpec
+from unity_rl.spec import BrainSpec, behavior_of
 
 log = logging.getLogger(__name__)
 Source = PathLike | Sequence[PathLike]  # a run, or ONNX files
@@ -40,8 +40,9 @@ def _find_models(
 ) -> Sequence[Model]:
     """The models whose file is named after the behaviour, or else the only spare ones that fit it."""
     stem = safe_name(spec.behavior)
-    if stem in named:
-        return named[stem]
+    for name in (checksummed(spec.behavior), spec.behavior, stem):
+        if name in named:
+            return named[name]
     taken = {name for other in brains.values() for name in (other.behavior, safe_name(other.behavior))}
     spare = [own for name, own in named.items() if name not in taken]
     fitting = [own for own in spare if own[0].fits(spec)]
@@ -67,7 +68,7 @@ def _by_behavior(files: Sequence[Path]) -> dict[str, list[Path]]:
         slotted = {f"{base}-0", f"{base}-1"} <= {other.stem for other in files}
         if not slotted and file.stem in named:
             raise BadInputError(f"Two models are named {file.name}. Give one for each behaviour, or use --against.")
-        named.setdefault(base if slotted else file.stem, []).append(file)
+        named.setdefault(behavior_of(base if slotted else file.stem), []).append(file)
     return named
 
 

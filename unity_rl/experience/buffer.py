@@ -83,7 +83,7 @@ class TrajectoryBuffer:
         # How many serials back the row before lies, or 0. Unlike `next` it never changes, so a row is saved once.
         self._back = np.zeros(rows, np.int32)
         self.consumed = 0  # rows with a lower serial have served in a rollout
-        self.row_bytes = row_bytes(columns)
+        self.row_bytes, self.resizes = row_bytes(columns), 0
         self.written = np.zeros(buffers, np.int64)
         self.transitions = 0  # rows that have a next one
         self._stored = [name for name, column in columns.items() if column.bytes]
@@ -127,8 +127,13 @@ class TrajectoryBuffer:
             rows = self.extract(some).items()
             resized.restore({name: convert(own, name) if name in columns else renumbered(own) for name, own in rows})
         resized.relink()
-        vars(self).update(vars(resized))
+        vars(self).update(vars(resized), resizes=self.resizes + 1)
         return renumbered
+
+    @property
+    def layout(self) -> list[int]:
+        """It changes whenever the rows are renumbered."""
+        return [self.buffer_size, len(self.written), self.row_bytes, self.resizes]
 
     def of_role(self, role: int) -> dict[str, Array]:
         return {name.partition(".")[2]: column for name, column in self.columns.items() if name.startswith(f"{role}.")}
@@ -218,5 +223,6 @@ class TrajectoryBuffer:
         rows = self.row_of(serials)
         previous = serials - self._back[rows]
         linked = (previous < serials) & (serials >= self.consumed) & self._holds(previous)
+        linked &= self.columns["flags"][self.row_of(previous)].any((1, 2))  # a row that was not restored is blank
         self.next[self.row_of(previous[linked])] = rows[linked]
         self.transitions = int(np.count_nonzero(linked))

@@ -57,6 +57,7 @@ class Demonstrated:
         self._rows = np.delete(np.arange(self._lasts[-1] + 1), self._lasts)
         self._ended = np.zeros(self._lasts[-1] + 1, np.float32)
         self._ended[self._lasts] = ended
+        self.bytes = sum(column.nbytes for column in columns.values())
 
     def __len__(self) -> int:
         return len(self._rows)

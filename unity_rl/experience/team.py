@@ -87,8 +87,8 @@ class Team:
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
         roles = [Role(r["name"], tuple(map(BrainSpec.from_dict, r["brains"])), r["size"]) for r in data["roles"]]
-        tables = [{int(key): value for key, value in data[name].items()} for name in ("arena_of", "joined_groups")]
-        return cls(tuple(roles), data["independent"], *tables, data.get("grows", False))
+        arenas, joined = ({int(key): own for key, own in data[name].items()} for name in ("arena_of", "joined_groups"))
+        return cls(tuple(roles), data["independent"], arenas, joined, data.get("grows", False))
 
 
 def blank(shape: tuple[int, ...], dtype: Any, column: str) -> Array:

@@ -61,9 +61,9 @@ class AttentionView(TeamView):
         keys, values, shares = embedded.split(self.width, -1)
 
         others = present.T[:, None] * (1 - torch.eye(len(present), device=present.device))  # (batch, viewer, member)
-        attended = nn.functional.scaled_dot_product_attention(
-            *(part.transpose(0, 1)[:, None] for part in (queries, keys, values)), ((1 - others) * HIDDEN)[:, None]
-        )[:, 0].transpose(0, 1)
+        query, key, value = (part.transpose(0, 1)[:, None] for part in (queries, keys, values))
+        attended = nn.functional.scaled_dot_product_attention(query, key, value, ((1 - others) * HIDDEN)[:, None])
+        attended = attended[:, 0].transpose(0, 1)
         count, shares = (present.sum(0) - present)[..., None], shares * present[..., None]
         summary = [attended * count.clamp(max=1), (shares.sum(0) - shares) / count.clamp(min=1), count.log1p()]
         return torch.cat([self._own(features, actions, present), *summary], -1)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from unity_rl.report.progress import printable
+from unity_rl.report.progress import say
 
 _logger = logging.getLogger("unity_rl")
 
@@ -15,7 +15,17 @@ _logger = logging.getLogger("unity_rl")
 class _Terminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+        say(prefix + record.getMessage(), sys.stderr)
+
+
+class _LogFile(logging.FileHandler):
+    """On a full disk it loses lines, which the terminal has too."""
+
+    def handleError(self, record: logging.LogRecord) -> None: ...
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            super().close()
 
 
 _terminal = _Terminal(logging.INFO)
@@ -44,7 +54,7 @@ def speaking(
         _terminal.setLevel(logging.WARNING if quiet else logging.INFO)
         if log_file:
             log_file.parent.mkdir(parents=True, exist_ok=True)
-            handler = logging.FileHandler(log_file, encoding="utf-8")
+            handler = _LogFile(log_file, encoding="utf-8")
             handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
             for record in earlier:
                 handler.handle(record)

@@ -2,7 +2,8 @@
 
 import csv
 import functools
-import io
+from array import array
+from collections import defaultdict
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +12,7 @@ import numpy as np
 from unity_rl.spec import Array
 
 HEADER = b"step,seconds,brain,kind,return,length\n"
+LONGEST_ROW = 2**20
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _GUARDED_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", " ", "'")
 
@@ -26,14 +28,15 @@ class MetricsFile:
         """`keep_bytes` is what `flush` returned at the checkpoint that the run resumes from."""
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = path.open("a+b")
-        self._file.seek(0)
         # The file can be shorter than the checkpoint remembers, and then ends anywhere.
-        whole_lines = self._file.read(keep_bytes).rfind(b"\n") + 1
+        end = min(keep_bytes, path.stat().st_size)
+        start = self._file.seek(max(end - LONGEST_ROW, 0))
+        whole_lines = start + self._file.read(end - start).rfind(b"\n") + 1
         self._file.truncate(whole_lines)
         self._file.seek(whole_lines)
         if not whole_lines:
             self._file.write(HEADER)
-        self._file.flush()
+        self.flush()
 
     def add(
         self,
@@ -50,7 +53,8 @@ class MetricsFile:
     def flush(self) -> int:
         """Returns the bytes on disk."""
         self._file.flush()
-        return self._file.tell()
+        self.flushed = self._file.tell()
+        return self.flushed
 
     def close(self) -> None:
         self._file.close()
@@ -58,14 +62,13 @@ class MetricsFile:
 
 def read_metrics(path: Path) -> dict[tuple[str, str], Array]:
     """Rows of (step, return) for each (brain, kind). The file may still be growing."""
-    data = path.read_bytes()
-    text = data[: data.rfind(b"\n") + 1].decode(errors="replace")
-    series: dict[tuple[str, str], list[tuple[float, float]]] = {}
-    for row in csv.reader(io.StringIO(text, newline="")):
-        try:
-            step, _, brain, kind, episode_return, _ = row
-            point = float(step), float(episode_return)
-        except ValueError:  # the header, or a row that was cut inside a quoted name
-            continue
-        series.setdefault((brain.removeprefix("'"), kind), []).append(point)
-    return {key: np.array(points) for key, points in series.items()}
+    series: dict[tuple[str, str], array[float]] = defaultdict(lambda: array("d"))  # a tenth of a list's memory
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        for row in csv.reader(line for line in file if line.endswith(("\n", "\r"))):
+            try:
+                step, _, brain, kind, episode_return, _ = row
+                point = float(step), float(episode_return)
+            except ValueError:  # the header, or a row that was cut inside a quoted name
+                continue
+            series[brain.removeprefix("'"), kind].extend(point)
+    return {key: np.frombuffer(points).reshape(-1, 2) for key, points in series.items()}

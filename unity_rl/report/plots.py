@@ -66,19 +66,23 @@ def plain_text() -> Iterator[None]:
         yield
 
 
-def running_mean(values: Array, window: int = WINDOW) -> Array:
-    """The mean of the last `window` values, or of all so far at the start."""
-    sums = np.concatenate([[0.0], np.cumsum(values)])
-    ends = np.arange(1, len(sums))
-    starts = np.maximum(ends - window, 0)
-    return np.asarray((sums[ends] - sums[starts]) / (ends - starts))
+def running_mean(values: Array, window: int = WINDOW, at: Array | None = None) -> Array:
+    """The mean of the last `window` values, or of all so far at the start. `at` picks the places to give it for."""
+    sums, last = np.cumsum(values), np.arange(len(values)) if at is None else at
+    before = np.where(last >= window, sums[np.maximum(last - window, 0)], 0)
+    return np.asarray((sums[last] - before) / np.minimum(last + 1, window))
+
+
+def _curve(episodes: Array) -> tuple[Array, Array]:
+    shown = _thinned(episodes[:, 0])
+    return episodes[shown, 0], running_mean(episodes[:, 1], at=shown)
 
 
 def band(seeds: Sequence[Array]) -> tuple[Array, Array, Array]:
     """Steps, the mean of the seeds' running means, and its half interval: where every seed has a curve."""
     first, last = max(own[0, 0] for own in seeds), min(own[-1, 0] for own in seeds)
     steps = np.linspace(first, last, BAND_POINTS if first < last else 0)
-    curves = np.array([np.interp(steps, own[:, 0], running_mean(own[:, 1])) for own in seeds])
+    curves = np.array([np.interp(steps, *_curve(own)) for own in seeds])
     return steps, curves.mean(axis=0), half_width(curves)
 
 
@@ -130,7 +134,8 @@ def _short(name: str) -> str:
 
 
 def _finite(episodes: Array) -> Array:
-    return np.asarray(episodes[np.isfinite(episodes[:, 1])])
+    finite = np.isfinite(episodes[:, 1])
+    return episodes if finite.all() else np.asarray(episodes[finite])
 
 
 def _thinned(steps: Array) -> Array:
@@ -138,7 +143,7 @@ def _thinned(steps: Array) -> Array:
     if len(steps) <= MAX_POINTS:
         return np.arange(len(steps))
     marks = np.linspace(steps.min(), steps.max(), MAX_POINTS)
-    return np.unique(np.searchsorted(steps, marks).clip(max=len(steps) - 1))
+    return np.unique([0, *np.searchsorted(steps, marks).clip(max=len(steps) - 1), len(steps) - 1])
 
 
 def _draw_seeds(
@@ -147,8 +152,7 @@ def _draw_seeds(
     """Draws each seed and their mean, and returns their band if they have one."""
     curves = [own for series in seeds if len(own := _finite(series.get((brain, "train"), np.zeros((0, 2)))))]
     for own in curves:
-        shown = _thinned(own[:, 0])
-        axes.plot(own[shown, 0], running_mean(own[:, 1])[shown], color=colour, lw=0.6, alpha=0.5, zorder=2)
+        axes.plot(*_curve(own), color=colour, lw=0.6, alpha=0.5, zorder=2)
     if not curves:
         return []
     steps, mean, half = band(curves)
@@ -161,7 +165,7 @@ def _draw_episodes(axes: "Axes", episodes: Array, colour: str, runs: int) -> Non
     shown = _thinned(steps)
     alpha = (0.45 if len(shown) < 200 else 0.22) / math.sqrt(runs)
     axes.plot(steps[shown], returns[shown], ".", color=colour, alpha=alpha, ms=5, mew=0, zorder=2)
-    axes.plot(steps[shown], running_mean(returns)[shown], color=colour, lw=2, zorder=3)
+    axes.plot(steps[shown], running_mean(returns, at=shown), color=colour, lw=2, zorder=3)
 
 
 def _style(axes: "Axes", title: str) -> None:

@@ -2,11 +2,14 @@
 
 import contextlib
 import math
+import os
 import sys
+import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from time import monotonic
-from typing import Self
+from typing import Self, TextIO
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -16,11 +19,28 @@ from rich.text import Text
 
 BAR_SECONDS, LINE_SECONDS = 0.25, 5.0
 SPEED_SECONDS = 30.0  # speed is measured over about this long, so the fast start before learning is soon forgotten
+output_closed = threading.Event()
 
 
 def printable(text: str) -> str:
     """`text` with everything escaped that a terminal could take as a command."""
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+@contextlib.contextmanager
+def writing_to(stream: TextIO) -> Iterator[None]:
+    """Once a terminal or pipe has closed, what is written goes nowhere, and a run is asked to stop."""
+    try:
+        yield
+    except OSError:
+        output_closed.set()
+        with contextlib.suppress(OSError), Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())  # or Python fails at its exit, when it flushes the stream
+
+
+def say(text: str, stream: TextIO) -> None:
+    with writing_to(stream):
+        print(printable(text), file=stream, flush=True)
 
 
 def _clock(seconds: float) -> str:
@@ -58,7 +78,7 @@ class Progress:
         if self._due != math.inf and (self._live or self._latest[0] != self._marks[-1][1]):
             self._show(finished=True)
         if self._live:
-            with contextlib.suppress(OSError):
+            with writing_to(sys.stderr):
                 self._live.stop()
         self._live, self._due = None, math.inf
 
@@ -76,13 +96,11 @@ class Progress:
         if speed > 0 and not finished:
             pace += f"  {_clock(max(self._total - steps, 0) / speed)} left"
         score = printable(f"{_returns_text(returns)}  {note}".rstrip()).replace("\n", " ")
-        try:
+        with writing_to(sys.stderr):
             if self._live:
                 self._live.update(self._bar(steps, pace, score), refresh=True)
             else:
                 print(f"{pace}  {score}", file=sys.stderr, flush=True)
-        except OSError:  # a closed terminal or pipe is no reason to lose a run
-            self._due = math.inf
 
     def _speed(self, now: float, steps: int) -> float:
         self._marks.append((now, steps))

@@ -1,6 +1,7 @@
 """A run's folder: who may write it, and what is where."""
 
 import contextlib
+import glob
 import itertools
 import json
 import logging
@@ -15,26 +16,64 @@ from filelock import FileLock, Timeout
 from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.experience.team import Team
-from unity_rl.files import PathLike, remove, safe_name, unless_held, user_path, write_atomically
+from unity_rl.files import PathLike, checksummed, file_key, remove, safe_name, unless_held, user_path, write_atomically
+from unity_rl.report.metrics import HEADER
 from unity_rl.settings.config import Config
+from unity_rl.spec import behavior_of
 
 log = logging.getLogger(__name__)
 FORMAT = 2
 MANIFEST, STATUS, LOCK = "run.json", "status.json", ".lock"
 
 
-def model_paths(folder: Path, behavior: str, count: int) -> list[Path]:
-    return [folder / f"{safe_name(behavior)}{f'-{slot}' * (count > 1)}.onnx" for slot in range(count)]
+_EXPORT_FOLDERS = [
+    Path(*parts) for parts in itertools.product(("", "final"), ("", "format-2"), ("", "sampled", "deterministic"))
+]
+NUMBERED = "[0-9]" * 8
+CHECKPOINT_FILES = ("state.json", "trainer-*.safetensors", "squad-*.safetensors", ".*.partial")
+SEGMENT_FILES, OPPONENT_FILES = (
+    f"replay/{'[0-9a-f]' * 32}.safetensors",
+    f"opponents/*-{'[0-9]' * 9}*-{'[0-9a-f]' * 8}-*.onnx",
+)
+_CHECKPOINTS = [
+    *(f"{own}/{file}" for own in (NUMBERED, f"{NUMBERED}-damaged", ".partial*") for file in CHECKPOINT_FILES),
+    *(SEGMENT_FILES, OPPONENT_FILES, "*/.*.partial"),
+]
+_REPORTS = [
+    *("metrics.csv", "rewards.png", "episode.gif", f"gifs/{'[0-9]' * 9}*.gif", "config.yaml", STATUS, ".*.partial"),
+    "tensorboard/*/events.out.tfevents.*.unity-rl",
+]
 
 
-def write_models(folder: Path, models: Mapping[str, Sequence[bytes]], remedy: str | None = None) -> list[Path]:
+def _slot_files(stem: str, count: int) -> list[str]:
+    return [f"{stem}{f'-{slot}' * (count > 1)}.onnx" for slot in range(count)]
+
+
+def model_files(counts: Mapping[str, int]) -> dict[str, list[str]]:
+    """By behaviour. One whose file some system would take for that of an earlier one gets a checksum in its name."""
+    files: dict[str, list[str]] = {}
+    taken: set[str] = set()
+    for behavior, count in counts.items():
+        files[behavior], name = _slot_files(safe_name(behavior), count), behavior
+        while not taken.isdisjoint(map(file_key, files[behavior])):
+            files[behavior] = _slot_files(name := checksummed(name), count)
+        taken.update(map(file_key, files[behavior]))
+    return files
+
+
+def write_models(
+    folder: Path,
+    models: Mapping[str, Sequence[bytes]],
+    remedy: str | None = None,
+    files: Mapping[str, Sequence[str]] | None = None,
+) -> list[Path]:
     """Returns the files that are now up to date. With a `remedy`, one that is held open gets only a warning."""
-    written = []
+    written, files = [], files or model_files({name: len(own) for name, own in models.items()})
     for name, own in models.items():
-        for path, data in zip(model_paths(folder, name, len(own)), own, strict=True):
+        for file, data in zip(files[name], own, strict=True):
             with unless_held(remedy) if remedy else contextlib.nullcontext():
-                write_atomically(path, data)
-                written.append(path)
+                write_atomically(folder / file, data)
+                written.append(folder / file)
     return written
 
 
@@ -84,8 +123,11 @@ class RunFolder:
         return [Team.from_dict(team) for team in read_versioned(self.path / MANIFEST)["teams"]]
 
     def models(self, final: bool = False) -> dict[str, list[Path]]:
-        counts = read_versioned(self.path / MANIFEST)["models"]
-        return {name: model_paths(self.final if final else self.path, name, count) for name, count in counts.items()}
+        manifest, folder = read_versioned(self.path / MANIFEST), self.final if final else self.path
+        files = manifest.get("files") or {
+            name: _slot_files(safe_name(name), n) for name, n in manifest["models"].items()
+        }
+        return {behavior_of(name): [folder / Path(file).name for file in own] for name, own in files.items()}
 
     def status(self) -> dict[str, Any]:
         """The lessons, ratings and win rates at the latest checkpoint, in a run that has any."""
@@ -97,19 +139,26 @@ class RunFolder:
 
     def describe(self, config: Mapping[str, Any], teams: Sequence[Any], model_counts: Mapping[str, int]) -> None:
         write_atomically(self.config_file, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True).encode())
-        write_versioned(self.path / MANIFEST, {"teams": teams, "models": model_counts})
+        write_versioned(
+            self.path / MANIFEST, {"teams": teams, "models": model_counts, "files": model_files(model_counts)}
+        )
 
-    def start_afresh(self) -> None:
-        """Remove what --force replaces, checkpoints first. The manifest marks the folder as a run throughout."""
+    @property
+    def has_results(self) -> bool:
+        """Whether it holds anything that was learnt."""
+        has_episodes = self.metrics.is_file() and self.metrics.stat().st_size > len(HEADER)
+        return has_episodes or any(self.path.glob("*.onnx")) or any(self.final.glob("*.onnx"))
+
+    def clear(self) -> None:
+        """Remove what a run wrote, checkpoints first, and nothing else. The manifest and the logs stay."""
+        remove(self.path, [f"{self.checkpoints.name}/{pattern}" for pattern in _CHECKPOINTS])
+        models: list[str] = []
+        with contextlib.suppress(BadInputError, KeyError):  # without a whole manifest, no model is known to be ours
+            models = [glob.escape(path.name) for own in self.models().values() for path in own]
+        remove(self.path, [*_REPORTS, *(str(place / name) for place in _EXPORT_FOLDERS for name in models)])
+
+    def mark_as_new(self) -> None:
         write_versioned(self.path / MANIFEST, {"teams": [], "models": {}})
-        self.metrics.unlink(missing_ok=True)
-        shutil.rmtree(self.checkpoints, ignore_errors=True)
-        for entry in self.path.iterdir():
-            if entry.name not in (LOCK, MANIFEST, self.logs.name):  # the new players already write to the logs
-                try:
-                    remove(entry)
-                except PermissionError:
-                    log.warning(f"{entry} is left from the earlier run: another program holds it open.")
 
 
 def _refuse_mlagents_results(path: Path) -> None:

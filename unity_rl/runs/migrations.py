@@ -25,6 +25,7 @@ _SETTINGS_OF_FORMAT_1 = {  # what its algorithms did before these could be set
     "actor_delay": 1,
     "noise_correlation": 0.0,
     "temperature_schedule": None,
+    "entropy_in_values": True,
     "pool_rewards": False,
 }
 
@@ -55,7 +56,7 @@ def checkpoint_state(state: Json) -> Json:
         own = own | {
             "settings": {key: value for key, value in _SETTINGS_OF_FORMAT_1.items() if key in taken} | own["settings"]
         }
-        own["counters"] = own["counters"] | {"has_true_ends": False}
+        own["counters"] = own["counters"] | {"has_true_ends": False, "furthest": own["counters"]["progress"]}
         trainers.append({"automatic": [], **own, "instances": own["lanes"], "file": f"squad-{index}.safetensors"})
         brains = [brain["name"] for role in own["team"]["roles"] for brain in role["brains"]]
         steps |= dict.fromkeys(map(behavior_of, brains), own["counters"]["steps"] // len(brains))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
+from unity_rl.algorithms.ppo.settings import PPOSettings
 from unity_rl.config import brains as routing
 from unity_rl.config.arguments import preset
 from unity_rl.config.loading import load_config
@@ -41,8 +42,11 @@ def _changed(name: str, saved: Section, given: Section, skipped: Collection[str]
 
 def find_checkpoint(folder: RunFolder) -> checkpoints.Checkpoint | None:
     if not checkpoints.numbered(folder):
-        if folder.metrics.exists() and len(folder.metrics.read_bytes().splitlines()) > 1:
-            raise BadInputError(f"{folder.checkpoints} is gone. Restore it, or train again with --force.")
+        if folder.has_results:
+            raise BadInputError(
+                f"{folder.checkpoints} is gone, so the run cannot go on, and is left as it is. Restore that folder, "
+                "train under another --run-id, or replace the run with --force."
+            )
         log.info(f"{folder.path} stopped before its first checkpoint, so it starts from the beginning.")
         return None
     saved = checkpoints.newest(folder)
@@ -71,6 +75,10 @@ def merge(saved: Config, given: Config) -> Config:
     values["agent"] = overlaid(saved.agent, changes.pop("agent", {}))
     values["brains"] = {name: _merged_brain(saved, given, name) for name in saved.brains | given.brains}
     changes.pop("brains", None)
+    for name, section in {routing.OTHERS: values["agent"], **values["brains"]}.items():
+        asked = given.agent | routing.own_settings(given, name)
+        if "rollout_size" in asked and "batch_size" not in asked:
+            section.pop("batch_size", None)  # it may no longer fit
     # One way to give the length, or a parameter, replaces the other.
     if limits and not given.run.steps:
         values["run"]["steps"] = None
@@ -116,6 +124,11 @@ def _with_given_settings(plan: Plan, given: Config) -> Plan:
             raise _refuse(f"The algorithm of {behavior}", plan.algo, algo)
         asked = routing.settings_for(given, behavior, plan.algo)
         left_to_us = [key for key in settings.automatic_keys() if getattr(asked, key, None) is None]
-        settings = validate(type(settings), _changed("agent", settings, asked, left_to_us), ("agent",))
+        values = _changed("agent", settings, asked, left_to_us)
+        if "gamma" in asked.model_fields_set and asked.gamma_start is None:
+            values["gamma_start"] = asked.gamma  # as in a new run, a discount that is given holds throughout
+        if isinstance(asked, PPOSettings) and asked.rollout_size and not asked.batch_size:
+            values["batch_size"] = min(values["batch_size"], asked.rollout_size)
+        settings = validate(type(settings), values, ("agent",))
     automatic = tuple(key for key in plan.automatic if getattr(settings, key) == getattr(plan.settings, key))
     return replace(plan, settings=settings, automatic=automatic)

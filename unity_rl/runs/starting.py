@@ -1,11 +1,13 @@
 """Settles how a run starts, from the flags and from what an mlagents-learn file says."""
 
 import logging
+from pathlib import Path
 
 from unity_rl.config import brains as routing
 from unity_rl.config.loading import Job
 from unity_rl.config.mlagents.translation import Mode
 from unity_rl.errors import BadInputError
+from unity_rl.files import user_path
 from unity_rl.runs.folder import RunFolder
 from unity_rl.scenes import SCENES
 from unity_rl.settings.config import Config
@@ -39,3 +41,18 @@ def check_before_launch(config: Config, fresh: bool) -> None:
         RunFolder.find(start, config.run.results_dir)
     if scene := SCENES.get(config.env.path):
         scene.check_parameters(config.curriculum)
+
+
+def refuse_to_replace_inputs(config: Config, folder: Path) -> None:
+    """--force must not delete or overwrite what the new run reads."""
+    inputs = {"run.initialize_from": routing.starting_run(config)}
+    for at, own in {"agent": config.agent, **{f"brains.{name}": own for name, own in config.brains.items()}}.items():
+        inputs |= {f"{at}.{key}": own.get(key) for key in ("frozen", "init_actors", "init_critics")}
+    for key, name in inputs.items():
+        if name:
+            path = user_path(name) if key.endswith(".frozen") else RunFolder.find(name).path
+            if any(place.exists() and place.samefile(folder) for place in (path, *path.resolve().parents)):
+                raise BadInputError(
+                    f"{key} reads {path}, and --force would replace {folder}. Copy it to another folder and name the "
+                    "copy, or give another --run-id."
+                )

@@ -115,7 +115,6 @@ class ReplaySettings(EffortSettings, RewardSettings, AgentSettings):
     replay_size: Whole | None = setting(
         None,
         "Decisions that replay holds. Default: the whole run, at most a million or half the free memory.",
-        fixed=True,
         ge=2,
     )
     replay: Sharing = setting("shared", "One replay buffer for all agents, or one for each.", fixed=True)
@@ -185,7 +184,7 @@ class SharingSettings(Section):
 
 class RolloutSettings(EffortSettings, RewardSettings, AgentSettings):
     rollout_size: Whole | None = setting(
-        None, "Decisions between rounds of learning. Default: a 200th of the run, from 512 to 4,096.", fixed=True, ge=2
+        None, "Decisions between rounds of learning. Default: a 200th of the run, from 512 to 4,096.", ge=2
     )
 
 

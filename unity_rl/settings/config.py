@@ -82,6 +82,7 @@ class RunSettings(Section):
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     threads: Whole | None = setting(None, "Torch's threads. Default: from the cores that the players leave.", ge=1)
     checkpoint_seconds: float = setting(120.0, "Seconds between checkpoints.", gt=0)
+    save_replay: bool = setting(True, "Keep replay in checkpoints. Without it, a resumed run fills replay anew.")
     sample: bool = setting(
         False, "Export and score models that sample their actions, for play that needs chance. Otherwise: the best one."
     )
@@ -103,7 +104,9 @@ class EvalSettings(Section):
         None, "Steps between evaluations. Default: up to 20 evaluations that take under a fifth of the run.", ge=1
     )
     max_steps: Whole | None = setting(
-        None, "Decisions after which an evaluation is cut short. Default: a fifth of run.steps, at least 50,000.", ge=1
+        None,
+        "Decisions after which an evaluation is cut short. Default: room for whole episodes, or a fifth of the run.",
+        ge=1,
     )
 
 

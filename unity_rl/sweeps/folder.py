@@ -1,6 +1,7 @@
 """A sweep's folder: its plan, a run folder for each trial, and how each trial ended."""
 
 import contextlib
+import glob
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -12,7 +13,7 @@ from unity_rl.files import PathLike, remove, user_path
 from unity_rl.runs.comparing import Group
 from unity_rl.runs.folder import LOCK, RunFolder, locked, read_versioned, write_versioned
 
-MANIFEST = "sweep.json"
+MANIFEST, TRIALS = "sweep.json", "v[0-9]*-seed[0-9]*"
 Status = Literal["done", "failed", "stopped early", "unfinished"]
 
 
@@ -90,12 +91,24 @@ class SweepFolder:
         with locked(self.path):
             if resume:
                 variants = self._extended(variants)
-            else:
-                for entry in self.path.iterdir():
-                    if entry.name not in (LOCK, MANIFEST):
-                        remove(entry)
+            elif self.manifest.is_file():
+                self._clear()
             write_versioned(self.manifest, {"variants": [asdict(variant) for variant in variants]})
             yield
+
+    def clear_best(self) -> None:
+        """The copies of the best trial's files."""
+        runs = [RunFolder(manifest.parent) for manifest in self.path.glob(f"{TRIALS}/run.json")]
+        copies = {path.name for run in runs for path in run.final.glob("*.onnx")}
+        remove(self.path, [f"best/{glob.escape(name)}" for name in ("config.yaml", *copies)])
+
+    def _clear(self) -> None:
+        """Remove what a sweep wrote, and nothing else."""
+        self.clear_best()
+        for manifest in list(self.path.glob(f"{TRIALS}/run.json")):
+            RunFolder(manifest.parent).clear()
+        in_runs = (f"{TRIALS}/{name}" for name in ("run.json", LOCK, "logs/trainer.log", "logs/player-*"))
+        remove(self.path, ["results.csv", "rewards.png", f"trials/{TRIALS}.*", *in_runs])
 
     def _check_claim(self, force: bool, resume: bool) -> None:
         if force and resume:

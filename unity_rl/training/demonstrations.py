@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 CHUNK = 256  # records decoded at once
 
 
-def load_demonstrations(trainer: TeamTrainer, env: EnvSettings, brains: Collection[str]) -> None:
-    """`brains` are all of the scene's. One folder may hold the files of several."""
+def load_demonstrations(trainer: TeamTrainer, env: EnvSettings, brains: Collection[str]) -> int:
+    """`brains` are all of the scene's. One folder may hold the files of several. Returns the bytes that they take."""
     rewards, roles, behaviors = trainer.rewards, trainer.team.roles, set(map(behavior_of, brains))
     files: dict[str, list[DemoFile]] = {}
     loaded: dict[tuple[str, bool], dict[int, Demonstrated]] = {}
@@ -43,6 +43,7 @@ def load_demonstrations(trainer: TeamTrainer, env: EnvSettings, brains: Collecti
                 log.info(f"{role.name}: {name} learns from {len(demonstrated):,} demonstrated decisions.")
             else:
                 log.warning(f"{place} holds no demonstration of {role.name}, so it learns without {name}.")
+    return sum(own.bytes for by_role in loaded.values() for own in by_role.values())
 
 
 def _by_role(

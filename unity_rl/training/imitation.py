@@ -86,7 +86,7 @@ class Demonstrations:
                 records = Records.join([episode.records(time, time + 1) for _, episode in playing])
                 idle = Actions.zeros(self.spec.actions, 1)
                 actions = Actions.join(
-                    [e.actions.take(slice(time, time + 1)) if time < len(e) else idle for _, e in playing]
+                    [e.file.actions(e.start + time, e.start + time + 1) if time < len(e) else idle for _, e in playing]
                 )
                 last = np.array([time == len(episode) for _, episode in playing])
                 ending = last & [episode.finished for _, episode in playing]

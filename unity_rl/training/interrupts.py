@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM stop a run only where its state is whole."""
+"""Ctrl-C, its kin and a closed output stop a run, but only where its state is whole."""
 
 import contextlib
 import os
@@ -6,6 +6,10 @@ import signal
 import threading
 from collections.abc import Iterator
 from typing import Any, Self
+
+from unity_rl.report.progress import output_closed
+
+HANG_UP = getattr(signal, "SIGHUP", None)
 
 
 class Interrupts:
@@ -16,14 +20,19 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # no other thread may handle signals
-            self._previous = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
+            numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+            numbers += [HANG_UP] if HANG_UP and signal.getsignal(HANG_UP) != signal.SIG_IGN else []  # as under nohup
+            self._previous = {number: signal.signal(number, self._handle) for number in numbers}
         return self
 
     def __exit__(self, *_: object) -> None:
+        output_closed.clear()
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
     def _handle(self, number: int, _frame: object) -> None:
+        if self.requested and number == HANG_UP:  # a closing terminal and its shell each send one
+            return
         if self.requested:
             os._exit(128 + number)  # files are replaced whole, and each player's watchdog ends it
         self.requested = True
@@ -35,7 +44,7 @@ class Interrupts:
         """Around waiting and other work that can be abandoned: raises KeyboardInterrupt if a stop is requested."""
         self._allowed = True
         try:
-            if self.requested:
+            if self.requested or output_closed.is_set():
                 raise KeyboardInterrupt
             yield
         finally:

@@ -101,7 +101,7 @@ def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members])
             team = replace(team, grows=given.takes_any_size and not (config.teams.max_size or config.teams.join))
         automatic = tuple(key for key in HEADCOUNT_KEYS if getattr(given, key, 0) is None)
         sides = {side_of(b) for now in history for b, _ in now if behavior_of(b) in rivals & team.role_of.keys()}
-        unsized = Plan(team, algo, reason, given, 0, automatic, len(sides))
+        unsized = Plan(team, algo, reason, given, 0, automatic, len(sides) or 1)
         plans.append(
             unsized.for_instances(max(map(instances.__getitem__, names)), routing.learning_length(config, team.role_of))
         )

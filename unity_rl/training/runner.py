@@ -2,7 +2,6 @@
 
 from unity_rl.adapters.base import Env
 from unity_rl.algorithms.base import Metrics
-from unity_rl.errors import UnityRLError
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.experience.episodes import EpisodeHistory, Finished
 from unity_rl.runs.folder import RunFolder
@@ -66,7 +65,7 @@ class Runner:
                 step = self._round(step)
         except KeyboardInterrupt:
             self.stop_reason = "interrupted"
-        except (UnityRLError, MemoryError):
+        except Exception:
             for callback in reversed(self.callbacks):
                 callback.on_end(failed=True)
             raise

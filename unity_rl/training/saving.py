@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from unity_rl.evaluation.scores import Score
-from unity_rl.runs.checkpoints import Checkpoint, TrainerState
+from unity_rl.runs.checkpoints import Checkpoint
 from unity_rl.runs.plan import Plan
+from unity_rl.runs.saver import TrainerState
 from unity_rl.spec import Records
 from unity_rl.training.storage import Resources
 from unity_rl.training.team_trainer import Best, TeamTrainer
 
-_EXPERIENCE_COUNTERS = ("progress", "longest_episode", "reward_gap", "has_true_ends")
+_EXPERIENCE_COUNTERS = ("progress", "furthest", "longest_episode", "reward_gap", "has_true_ends")
 
 
 def state_of(trainer: TeamTrainer) -> TrainerState:
@@ -33,6 +34,8 @@ def state_of(trainer: TeamTrainer) -> TrainerState:
 
 def load_trainer(saved: Checkpoint, index: int, plan: Plan, resources: Resources) -> TeamTrainer:
     """Without its replay."""
+    if "replay_size" in plan.automatic and resources.free_memory < math.inf:  # the length or the memory may differ now
+        plan = replace(plan, settings=plan.settings.model_copy(update={"replay_size": None}))
     trainer, own, arrays = TeamTrainer(plan, resources), saved.state["trainers"][index], saved.arrays[index]
 
     def tensors(prefix: str) -> dict[str, Tensor]:

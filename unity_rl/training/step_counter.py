@@ -10,7 +10,7 @@ from unity_rl.spec import Step, behavior_of
 
 class StepCounter:
     def __init__(self, config: Config, done: Mapping[str, int]) -> None:
-        self.done = Counter(done)
+        self.done = Counter({behavior_of(name): steps for name, steps in done.items()})
         self.episodes = 0  # for a run whose length is in episodes
         self._config = config
         self._limits: dict[str, int | None] = {}

@@ -1,10 +1,15 @@
-"""How many rows a team's buffer gets, within the memory that is free."""
+"""One memory budget for a run, and the rows that each team's buffer gets within it."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from unity_rl.errors import BadInputError
+from unity_rl.experience.buffer import Column, row_bytes, team_columns
 from unity_rl.runs.plan import Plan
 from unity_rl.settings.agent import ReplaySettings, RolloutSettings
+
+IMAGE_COPIES, LAYER_COPIES = 5, 16  # floats that an update holds for each input value, and each unit of a layer
 
 
 @dataclass(frozen=True)
@@ -18,27 +23,84 @@ class Resources:
     demonstrated: int = 0  # rows of demonstrations to make room for
 
 
-def fit_storage(plan: Plan, resources: Resources, row_bytes: int) -> tuple[Plan, int, int]:
+def columns_of(plan: Plan) -> dict[str, Column]:
+    kind = plan.settings.algorithm()
+    return team_columns(plan.team, {role.name: kind.notes(plan.settings, role) for role in plan.team.roles})
+
+
+def update_bytes(plan: Plan) -> int:
+    """An estimate of what one update holds at its peak."""
+    team, values = plan.team, dict(plan.settings)
+    sensed = [[role.spec.sensors[index] for index in role.spec.sensed] for role in team.roles for _ in range(role.size)]
+    inputs = sum(math.prod(sensor.shape) for own in sensed for sensor in own)
+    features = sum(sensor.shape[0] if sensor.kind == "vector" else 64 for own in sensed for sensor in own)
+    units = sum(sum(values.get(key, ())) for key in ("layers", "actor_layers", "critic_layers")) + values.get("bins", 0)
+    seen = {"central": features, "attention": team.size}.get(values.get("critic_input", ""), 0)
+    rows = values["batch_size"] // (team.size if isinstance(plan.settings, RolloutSettings) else 1) + 1
+    return int(4 * rows * (IMAGE_COPIES * inputs + team.size * (LAYER_COPIES * units + 6 * seen)))
+
+
+def _is_flexible(plan: Plan) -> bool:
+    return "replay_size" in plan.automatic
+
+
+def _rows(plan: Plan) -> int:
+    """For a flexible replay, the fewest that will do."""
+    settings, size = plan.settings, plan.team.size
+    if isinstance(settings, RolloutSettings):
+        # Each episode adds a last row, and a slow agent's open row must outlive several rollouts of the others.
+        return 4 * (max((settings.rollout_size or 0) // size, 1) + plan.instances)
+    return 4 * plan.instances if _is_flexible(plan) else (getattr(settings, "replay_size", 0) or 0) // size
+
+
+def shares(memory: float, plans: Sequence[Plan]) -> list[float]:
+    """What each may use: what it needs, and for each flexible replay an equal part of the rest."""
+    needs = [update_bytes(plan) + _rows(plan) * row_bytes(columns_of(plan)) for plan in plans]
+    rest, flexible = memory - sum(needs), sum(map(_is_flexible, plans))
+    if rest < 0:  # each is then refused with a size that fits beside the others'
+        return [need * max(memory, 0) / sum(needs) for need in needs]
+    return [need + rest / (flexible if _is_flexible(plan) else 1) for plan, need in zip(plans, needs, strict=True)]
+
+
+def fit_storage(plan: Plan, resources: Resources) -> tuple[Plan, int, int]:
     """The plan with its replay size worked out, the rows to make room for, and the rings to divide them among."""
-    settings, size, free = plan.settings, plan.team.size, resources.free_memory
+    settings, size, each = plan.settings, plan.team.size, row_bytes(columns_of(plan))
+    free, behaviors = resources.free_memory - update_bytes(plan), " + ".join(plan.team.role_of)
+    if free <= 0:
+        batch = dict(settings)["batch_size"]
+        raise BadInputError(
+            f"An update of {behaviors} with agent.batch_size={batch:,} needs about {update_bytes(plan) / 1e9:,.1f} GB, "
+            f"and {resources.free_memory / 1e9:,.1f} GB of memory is free for it. Lower it to "
+            f"{max(int(batch * resources.free_memory / update_bytes(plan) / 2), 1):,} or less, or use smaller sensors."
+        )
     if isinstance(settings, ReplaySettings):
-        wanted = max(min(resources.steps * 5 // 4, 10**6), 100 * plan.instances * size)
-        key, value = "replay_size", settings.replay_size or min(wanted, int(min(free / 2 / row_bytes, 1e9)) * size)
-        if value < (least := 4 * plan.instances * size):
+        wanted, least = (
+            max(min(resources.steps * 5 // 4, 10**6), 100 * plan.instances * size),
+            4 * plan.instances * size,
+        )
+        key, value = (
+            "replay_size",
+            settings.replay_size or max(min(wanted, int(min(free / 2 / each, 1e9)) * size), least),
+        )
+        if value < least:
             raise BadInputError(f"agent.replay_size is too small for this many agents. Raise it to {least} or more.")
         # A team's rows keep each slot in a column of its own already, so only lone agents need separate rings.
         rows, rings = value // size, plan.instances if settings.replay == "per_agent" and plan.team.independent else 1
     elif isinstance(settings, RolloutSettings):
-        key, value = "rollout_size", settings.rollout_size or 0
-        # Each episode adds a last row, and a slow agent's open row must outlive several rollouts of the others.
-        rows, rings = 4 * (max(value // size, 1) + plan.instances), 1
-    elif (needed := resources.demonstrated * row_bytes) > free:
+        key, value, rows, rings = "rollout_size", settings.rollout_size or 0, _rows(plan), 1
+    elif (needed := resources.demonstrated * each) > free:
         raise BadInputError(f"The demonstrations need {needed / 1e9:,.1f} GB, more than is free. Use fewer files.")
     else:
         return plan, resources.demonstrated, 1
-    if (needed := rows * row_bytes) > free:
+    if (needed := rows * each) > free:
+        fitting = int(0.8 * value * free / needed)
+        remedy = (
+            f"Lower it to {fitting:,} or less"
+            if fitting >= 4 * plan.instances * size
+            else "Use fewer agents or smaller sensors"
+        )
         raise BadInputError(
-            f"agent.{key}={value:,} needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of "
-            f"memory is free. Lower it to {int(0.8 * value * free / needed):,} or less."
+            f"agent.{key}={value:,} needs {needed / 1e9:,.1f} GB for {behaviors}, and {free / 1e9:,.1f} GB of memory "
+            f"is free for it. {remedy}."
         )
     return replace(plan, settings=settings.model_copy(update={key: value})), rows, rings

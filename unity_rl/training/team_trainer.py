@@ -16,7 +16,7 @@ from unity_rl.algorithms.exploration import Deciding
 from unity_rl.algorithms.reward_signals.combined import RewardSignals
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.evaluation.scores import Score
-from unity_rl.experience.buffer import TrajectoryBuffer, row_bytes, team_columns
+from unity_rl.experience.buffer import TrajectoryBuffer
 from unity_rl.experience.group_rewards import GroupRewards
 from unity_rl.experience.row_writer import RowWriter
 from unity_rl.experience.slots import PLAYING, AssignedStep, SlotAssignment
@@ -29,7 +29,7 @@ from unity_rl.onnx_export.writer import export_actor_copy
 from unity_rl.runs.plan import Plan
 from unity_rl.settings.reward_signals import RewardSettings
 from unity_rl.spec import Actions, Records, Step, behavior_of, policy_inputs
-from unity_rl.training.storage import Resources, fit_storage
+from unity_rl.training.storage import Resources, columns_of, fit_storage
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Best:
     brains: Mapping[str, Score]
     actors: Mapping[str, Tensor]
     figures: Mapping[str, float]
+    stale: bool = False  # its scores are from before a resume, when the scene may have been another
 
 
 class TeamTrainer(nn.Module):
@@ -50,9 +51,8 @@ class TeamTrainer(nn.Module):
         team, self.resources = plan.team, resources
         kind: type[Algorithm[Any]] = plan.settings.algorithm()
         self._notes = {role.name: kind.notes(plan.settings, role) for role in team.roles}
-        columns = team_columns(team, self._notes)
-        self.plan, rows, rings = fit_storage(plan, resources, row_bytes(columns))
-        self.buffer, self.slots = TrajectoryBuffer(columns, rows, rings), SlotAssignment(team)
+        self.plan, rows, rings = fit_storage(plan, resources)
+        self.buffer, self.slots = TrajectoryBuffer(columns_of(plan), rows, rings), SlotAssignment(team)
         self._writer = RowWriter(team, self.buffer, getattr(plan.settings, "pool_rewards", False))
         self._group_rewards = GroupRewards()
         self.experience = experience = Experience(
@@ -117,9 +117,22 @@ class TeamTrainer(nn.Module):
 
     def _make_room(self, team: Team, instances: int) -> None:
         """Agents that come late get the slots, update ratio and storage that they would have had from the start."""
-        before, columns, buffer = self.team, team_columns(team, self._notes), self.buffer
-        plan = replace(self.plan, team=team).for_instances(instances, self.resources.steps)
-        self.plan, rows, rings = fit_storage(plan, self.resources, row_bytes(columns))
+        self._fit(replace(self.plan, team=team).for_instances(instances, self.resources.steps))
+
+    def keep_within(self, memory: float) -> None:
+        """A replay whose size was left to us shrinks to make room for other behaviours."""
+        self.resources = replace(self.resources, free_memory=memory)
+        if "replay_size" in self.plan.automatic:
+            settings = self.plan.settings
+            refitted, _, _ = fit_storage(
+                replace(self.plan, settings=settings.model_copy(update={"replay_size": None})), self.resources
+            )
+            if dict(refitted.settings)["replay_size"] < dict(settings)["replay_size"]:
+                self._fit(refitted)
+
+    def _fit(self, plan: Plan) -> None:
+        before, team, columns, buffer = self.team, plan.team, columns_of(plan), self.buffer
+        self.plan, rows, rings = fit_storage(plan, self.resources)
         self.algorithm.settings = self.plan.settings
         if (rows // rings, rings, team.size) != (buffer.buffer_size, len(buffer.written), before.size):
             self._writer.widen(team)
@@ -165,6 +178,11 @@ class TeamTrainer(nn.Module):
 
     def keep_as_best(self, score: float, brains: Mapping[str, Score], figures: Mapping[str, float]) -> None:
         self.best = Best(score, brains, copy.deepcopy(self.algorithm.policies.state_dict()), figures)
+
+    @property
+    def model_counts(self) -> dict[str, int]:
+        pairs = zip(self.team.roles, self.algorithm.actors, strict=True)
+        return {spec.behavior: actor.copies for role, actor in pairs for spec in role.brains}
 
     def export(self, model_format: int = 3, best: bool = False, sample: bool = False) -> dict[str, list[bytes]]:
         """Models by behaviour, one or one for each slot, each compared with torch. Unevaluated, the latest is best."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import onnxruntime
 import torch
 
 from unity_rl.adapters.base import Env
-from unity_rl.algorithms.base import Metrics
+from unity_rl.algorithms.base import Metrics, OffPolicyAlgorithm
 from unity_rl.config import brains as routing
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.evaluation.survey import census, survey
@@ -19,8 +20,9 @@ from unity_rl.hardware import choose_device, free_memory
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.runs import resuming
-from unity_rl.runs.checkpoints import Checkpoint, Saver
+from unity_rl.runs.checkpoints import Checkpoint
 from unity_rl.runs.plan import Plan
+from unity_rl.runs.saver import Saver, TrainerState
 from unity_rl.settings.config import Config
 from unity_rl.spec import Actions, BrainSpec, Step, behavior_of
 from unity_rl.training import planning
@@ -29,7 +31,7 @@ from unity_rl.training.idle_settings import idle_settings
 from unity_rl.training.saving import load_trainer, state_of
 from unity_rl.training.self_play.turns import SelfPlay
 from unity_rl.training.step_counter import StepCounter
-from unity_rl.training.storage import Resources
+from unity_rl.training.storage import Resources, shares
 from unity_rl.training.team_trainer import TeamTrainer, require_stochastic
 from unity_rl.training.transfer import start_from_other_runs
 
@@ -64,6 +66,7 @@ class TrainerGroup:
         self._known: set[str] = set()  # brains
         self._finished: set[str] = set()  # behaviours that have done their max_steps, and only play on
         self._warned_of_overflow = False
+        self._memory = free_memory()  # for all trainers, late ones too; demonstrations are taken off as they load
         torch.manual_seed(config.run.seed)
         if resumption:
             self._resume(*resumption)
@@ -132,7 +135,7 @@ class TrainerGroup:
         """Run the updates that are due. Returns the latest losses, by behaviour."""
         latest: dict[str, Metrics] = {}
         for trainer in self._learning():
-            trainer.experience.progress = self.progress(trainer.team.role_of)
+            trainer.experience.advance(self.progress(trainer.team.role_of))
             if metrics := trainer.update():
                 latest |= {behavior: dict(metrics) for behavior in trainer.team.role_of}
             self._note_if_finished(trainer)
@@ -148,10 +151,13 @@ class TrainerGroup:
         teams = [trainer.team for trainer in self.trainers]
         return Policy(env.brains if env else self.brains, {**models, **self._frozen.models}, teams)
 
+    def states(self) -> list[TrainerState]:
+        return list(map(state_of, self.trainers))
+
     def save(self, saver: Saver, **more: Any) -> None:
         rng = torch.get_rng_state().numpy().tobytes().hex()
         state = {"steps": self.steps, "behavior_steps": self.counter.done, "torch_rng": rng, **more}
-        saver.save(list(map(state_of, self.trainers)), state, self.self_play.files())
+        saver.save(self.states(), state, self.self_play.files())
 
     def _learning(self) -> list[TeamTrainer]:
         return [trainer for trainer in self.trainers if self._finished.isdisjoint(trainer.team.role_of)]
@@ -160,21 +166,38 @@ class TrainerGroup:
         if self.counter.share_done(trainer.team.role_of) >= 1:
             self._finished.update(trainer.team.role_of)
 
-    def _resources(self, plan: Plan) -> Resources:
-        """For the next trainer."""
-        run, behaviors = self.config.run, {spec.behavior for spec in self.brains.values()}
-        device = choose_device(run.device, [role.spec for role in plan.team.roles])
-        memory = free_memory() * min(len(plan.team.role_of) / len(behaviors), 1)
-        length = routing.learning_length(self.config, plan.team.role_of)
-        return Resources(length, memory, run.seed + len(self.trainers), device, self._demonstrated)
+    def _share_memory(self, coming: Sequence[Plan] = ()) -> list[Resources]:
+        """Returns what each of the coming trainers gets."""
+        run, count = self.config.run, len(self.trainers)
+        memories = shares(self._memory, [*(trainer.plan for trainer in self.trainers), *coming])
+        resources = [
+            Resources(
+                routing.learning_length(self.config, plan.team.role_of),
+                memories[index],
+                run.seed + index,
+                choose_device(run.device, [role.spec for role in plan.team.roles]),
+                self._demonstrated,
+            )
+            for index, plan in enumerate(coming, count)
+        ]
+        for trainer, memory in zip(self.trainers, memories, strict=False):
+            trainer.keep_within(memory)
+        return resources
+
+    def _take_on(self, trainer: TeamTrainer) -> None:
+        self._memory -= load_demonstrations(trainer, self.config.env, self.brains)
+        self.trainers.append(trainer)
 
     def _resume(self, saved: Checkpoint, given: Config) -> None:
-        for index, plan in enumerate(resuming.plans_for(saved, given, self.brains)):
-            trainer = load_trainer(saved, index, plan, self._resources(plan))
+        plans = resuming.plans_for(saved, given, self.brains)
+        for index, (plan, resources) in enumerate(zip(plans, self._share_memory(plans), strict=True)):
+            trainer = load_trainer(saved, index, plan, resources)
             trainer.experience.steps = sum(map(self.counter.done.__getitem__, trainer.team.role_of))
+            trainer.best = trainer.best and replace(trainer.best, stale=bool(trainer.best.brains))
             saved.restore_replay(index, trainer.buffer)
-            load_demonstrations(trainer, self.config.env, self.brains)
-            self.trainers.append(trainer)
+            if isinstance(trainer.algorithm, OffPolicyAlgorithm) and not trainer.buffer.transitions:
+                trainer.algorithm.wait_for_replay()
+            self._take_on(trainer)
 
     def _add_trainers(self, steps: Sequence[Step]) -> None:
         """One for each behaviour that has none, whenever a brain has appeared."""
@@ -190,17 +213,18 @@ class TrainerGroup:
                 if spec in specs:
                     log.warning(f"{spec.behavior} appeared after its shared policy was built, so it gets its own.")
         self._known = set(self.brains)
-        for plan in planning.plan(self.config, specs, census(steps)):
+        plans = planning.plan(self.config, specs, census(steps))
+        for plan, resources in zip(plans, self._share_memory(plans), strict=True):
             log.info(plan)
             for warning in idle_settings(plan):
                 log.warning(warning)
-            trainer = TeamTrainer(plan, self._resources(plan))
+            trainer = TeamTrainer(plan, resources)
             start_from_other_runs(trainer)
-            load_demonstrations(trainer, self.config.env, self.brains)
             for brain, (_, decisions) in (item for step in steps for item in step.brains.items()):
                 if len(decisions) and decisions.observations and behavior_of(brain) in plan.team.role_of:
                     trainer.remember(plan.team.role_of[behavior_of(brain)], decisions)
-            self.trainers.append(trainer)
+            self._take_on(trainer)
+        self._share_memory()
         self.counter.add_behaviors(self.trained)
         self.self_play.add_members(self.trainers)
         for trainer in self.trainers:

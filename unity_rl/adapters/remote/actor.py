@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import math
 import pickle
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from pathlib import Path
@@ -16,13 +18,17 @@ from unity_rl.adapters.remote.host import Host, Report, Request, Restart
 from unity_rl.errors import PlayerError, RunError, UnityRLError
 from unity_rl.spec import Actions, Array, Parameter, Parameters, Step
 
-CLOSING_SECONDS = 10.0
+CLOSING_SECONDS, SETUP_SECONDS = 10.0, 300.0
 
 
 class Actor(Env):
     """Its players as one environment. `prepare` runs in the background, so the other actors play on meanwhile."""
 
-    def __init__(self, ray: Any, node: Node, name: str, logs: Path | None, prepare: Callable[["Actor"], None]) -> None:
+    def __init__(
+        self, ray: Any, node: Node, name: str, logs: Path | None, prepare: Callable[["Actor"], None], timeout: float
+    ) -> None:
+        """`timeout` is a player's. The actor gets the time to wait out a hung one, and to launch another."""
+        self._patience, self._deadline = 2 * timeout + CLOSING_SECONDS, math.inf
         self.brains = {}
         self.description = ""
         self.name, self.closed = name, False
@@ -52,11 +58,16 @@ class Actor(Env):
         """One of `Host`'s methods."""
         if self.closed:  # Ray would start afresh for a call that came after its shutdown
             raise PlayerError(f"The run has closed {self.name}.")
-        return self._result(getattr(self._handle, method).remote(*arguments).future())
+        future = getattr(self._handle, method).remote(*arguments).future()
+        return self._result(future, time.monotonic() + max(self._patience, SETUP_SECONDS))
 
-    def _result(self, future: Future[Any]) -> Any:
+    def _result(self, future: Future[Any], deadline: float = math.inf) -> Any:
         while not future.done():  # in short waits, which Ctrl-C can break on any system
-            wait([future], POLL_SECONDS)
+            if wait([future], POLL_SECONDS).not_done and time.monotonic() > deadline:
+                raise PlayerError(
+                    f"On the Ray node {self.node.address}, {self.name} has frozen: it did not answer in time. Raise "
+                    "--timeout-wait if that node is only slow."
+                )
         with self._explaining():
             return future.result()
 
@@ -84,7 +95,7 @@ class Actor(Env):
 
     def _request(self, actions: Mapping[str, Actions] | None) -> None:
         message = pickle.dumps(Request(actions, self._parameters, self.recording), pickle.HIGHEST_PROTOCOL)
-        self._parameters = {}
+        self._parameters, self._deadline = {}, time.monotonic() + self._patience
         future = self._pending = self._handle.exchange.remote(message).future()
         future.add_done_callback(lambda _: self._on_ready())
 
@@ -93,7 +104,7 @@ class Actor(Env):
             if self._prepared.exception():
                 return True
             self._request(None)
-        return self._pending is not None and self._pending.done()
+        return self._pending is not None and (self._pending.done() or time.monotonic() > self._deadline)
 
     def reset(self) -> Step:
         if self._pending:
@@ -108,7 +119,7 @@ class Actor(Env):
             self._result(self._prepared)
             self._request(None)
         assert self._pending
-        report: Report = pickle.loads(self._result(self._pending))
+        report: Report = pickle.loads(self._result(self._pending, self._deadline))
         self._pending, self._has_stepped = None, True
         self.brains |= report.new_brains
         self.description = f"{report.description}, hosted on Ray"

@@ -48,6 +48,9 @@ class RemotePool(Pool):
             f"the actor of player {share[0]}" if len(share) == 1 else f"the actor of players {share[0]} to {share[-1]}"
         )
 
+    def _with_vanished(self, number: int, step: Step) -> Step:
+        return step  # each actor's own pool has found them
+
     def _node_for(self, number: int) -> Node:
         """That which would have the fewest players for each CPU."""
         others = [(n, actor.node.id) for n, actor in list(self._actors.items()) if n != number]
@@ -60,7 +63,9 @@ class RemotePool(Pool):
 
     def _start_actor(self, number: int, launched: int) -> Actor:
         prepare = partial(self._prepare, number, self._seed + 1000 * self._width * launched)
-        self._actors[number] = Actor(self._ray, self._node_for(number), self._name(number), self._logs, prepare)
+        self._actors[number] = Actor(
+            self._ray, self._node_for(number), self._name(number), self._logs, prepare, self._settings.timeout_wait
+        )
         return self._actors[number]
 
     def _settle(self, number: int, actor: Actor) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,17 +31,21 @@ MAX_FILE_BYTES = 2**30
 HEADER_BYTES = 33
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class DemoEpisode:
     """One agent's records. Action t answers record t, so there is one action fewer than there are records."""
 
     file: "DemoFile"
     start: int
-    actions: Actions
+    length: int
     finished: bool
 
     def __len__(self) -> int:
-        return len(self.actions.discrete)
+        return self.length
+
+    @property
+    def actions(self) -> Actions:
+        return self.file.actions(self.start, self.start + self.length)
 
     def records(self, start: int = 0, stop: int | None = None) -> Records:
         """Decoded on demand, as images are far larger decoded than stored."""
@@ -53,32 +58,39 @@ class DemoEpisode:
         return float(self.file.rewards[self.start + 1 : self.start + len(self) + 1].sum())
 
     def cut(self, at: int) -> tuple["DemoEpisode", "DemoEpisode"]:
-        first = DemoEpisode(self.file, self.start, self.actions.take(slice(at)), False)
-        return first, DemoEpisode(self.file, self.start + at, self.actions.take(slice(at, None)), self.finished)
+        return DemoEpisode(self.file, self.start, at, False), DemoEpisode(
+            self.file, self.start + at, self.length - at, self.finished
+        )
 
 
 class DemoFile:
+    """It keeps the file's bytes and where each record begins, since parsed records take twenty times as much."""
+
     def __init__(self, path: Path, settings: EnvSettings) -> None:
         self.path, self._settings = path, settings
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise BadInputError(f"{path} is over {MAX_FILE_BYTES >> 30} GiB. Record several shorter files.")
-            data = path.read_bytes()
+            self._data = data = path.read_bytes()
         except OSError as error:
             raise BadInputError(f"Cannot read the demonstration {path}: {error.strerror}. Check the path.") from None
         self.metadata, end = self._message(DemonstrationMetaProto, data, 0, "its header")
         if end > HEADER_BYTES or self.metadata.api_version not in (0, 1):
             raise self._broken("its header at byte 0", "is not one that Unity writes")
         behavior, end = self._message(BrainParametersProto, data, HEADER_BYTES, "its behaviour")
-        self._pairs = self._read_pairs(data, end)
+        self._offsets, rewards, self._done = array("I"), array("d"), array("b")
+        for offset, pair in self._read_pairs(data, end):
+            self._offsets.append(offset)
+            rewards.append(pair.agent_info.reward + pair.agent_info.group_reward)
+            self._done.append(pair.agent_info.done)
+        self.rewards = np.frombuffer(rewards)
         try:
-            spec = modern.describe_brain(behavior, self._pairs[0].agent_info, (), settings)
+            spec = modern.describe_brain(behavior, self._pair(0).agent_info, (), settings)
         except PlayerError as error:
             raise self._broken("record 0", f"is unusable: {error}") from None
         # Nothing else in the file tells which runtime recorded it.
-        older = any(tuple(o.dimension_properties) == (2, 2, 1) for o in self._pairs[0].agent_info.observations)
+        older = any(tuple(o.dimension_properties) == (2, 2, 1) for o in self._pair(0).agent_info.observations)
         self.spec = dataclasses.replace(spec, name=spec.name or path.stem, runtime="barracuda" if older else "sentis")
-        self.rewards = np.array([pair.agent_info.reward + pair.agent_info.group_reward for pair in self._pairs])
         self._unusable: list[int] = []  # the records that hold an action which the agent cannot take
         # Some of Unity's own files hold each action beside its observation. Their last record has none.
         self._lag = int(bool(self._action(-1)))
@@ -90,31 +102,33 @@ class DemoFile:
                 "agent's heuristic sets, so correct its Heuristic method. Nothing learns from those actions."
             )
 
-    def _read_pairs(self, data: bytes, end: int) -> list[Any]:
+    def _read_pairs(self, data: bytes, end: int) -> Iterator[tuple[int, Any]]:
         """Unity fills in the header on closing. It also appends a copy with no length, so a stated count is obeyed."""
-        stated, pairs = self.metadata.number_steps, list[Any]()
-        while end < len(data) and len(pairs) < (stated or math.inf):
+        stated, count = self.metadata.number_steps, 0
+        while end < len(data) and count < (stated or math.inf):
             try:
-                pair, following = self._message(AgentInfoActionPairProto, data, end, f"record {len(pairs)}")
+                pair, following = self._message(AgentInfoActionPairProto, data, end, f"record {count}")
             except BadInputError:
                 if stated:
                     raise
                 break
             if not stated and not pair.HasField("agent_info"):  # a crash can leave zeros at the end
                 break
-            pairs.append(pair)
-            end = following
-        if not pairs:
+            yield end, pair
+            end, count = following, count + 1
+        if not count:
             raise self._broken(f"record 0 at byte {end}", "is missing, so it holds no steps")
         if not stated:
             rest = f", and the last {len(data) - end:,} bytes are left out" if end < len(data) else ""
             log.warning(
                 f"{self.path} was never closed, as when Unity crashes, is killed or is still recording. "
-                f"Its {len(pairs):,} whole records are read{rest}."
+                f"Its {count:,} whole records are read{rest}."
             )
-        elif len(pairs) < stated:
-            log.warning(f"{self.path} is cut short: it holds {len(pairs):,} of {stated:,} records. Copy it again.")
-        return pairs
+        elif count < stated:
+            log.warning(f"{self.path} is cut short: it holds {count:,} of {stated:,} records. Copy it again.")
+
+    def _pair(self, index: int) -> Any:
+        return self._message(AgentInfoActionPairProto, self._data, self._offsets[index], "a record")[0]
 
     @property
     def has_unusable_actions(self) -> bool:
@@ -137,7 +151,7 @@ class DemoFile:
         if scene:
             self.spec = dataclasses.replace(self.spec, float_image_order=scene.float_image_order)
         elif self._settings.float_image_order == "auto" and self.spec.runtime == "sentis":
-            for sensor in order_dependent(self.spec, self._pairs[0].agent_info):
+            for sensor in order_dependent(self.spec, self._pair(0).agent_info):
                 log.warning(
                     f"{self.path}: the uncompressed image {sensor.name} is read in hwc order, which is a guess. "
                     "If ML-Agents 4.0.1 or later recorded it, pass --env or set env.float_image_order=chw."
@@ -146,7 +160,7 @@ class DemoFile:
     @property
     def mean_return(self) -> float:
         """As Unity states it: closing the file counts as one more ending."""
-        return float(self.rewards.sum() / (1 + sum(pair.agent_info.done for pair in self._pairs)))
+        return float(self.rewards.sum() / (1 + sum(self._done)))
 
     def _broken(self, place: str, problem: str) -> BadInputError:
         return BadInputError(
@@ -168,7 +182,7 @@ class DemoFile:
 
     def decode(self, start: int, stop: int) -> Records:
         try:
-            records = decode_records([p.agent_info for p in self._pairs[start:stop]], self.spec, False)
+            records = decode_records([self._pair(index).agent_info for index in range(start, stop)], self.spec, False)
         except PlayerError as error:
             raise self._broken(f"one of the records {start} to {stop - 1}", f"is unusable: {error}") from None
         numbered = dataclasses.replace(records, ids=np.arange(start, stop))
@@ -177,27 +191,34 @@ class DemoFile:
         return records
 
     def _action(self, index: int) -> list[float]:
-        stored = self._pairs[index].action_info
+        stored = self._pair(index).action_info
         return [*stored.continuous_actions, *stored.discrete_actions] or list(stored.vector_actions_deprecated)
 
     def _split(self) -> Iterator[DemoEpisode]:
-        lag, start = self._lag, 0
-        for index, pair in enumerate(self._pairs):
-            if pair.agent_info.done or index == len(self._pairs) - 1:
-                if index > start:
-                    yield DemoEpisode(self, start, self._actions(range(start + lag, index + lag)), pair.agent_info.done)
-                start = index + 1
+        spec, start = self.spec.actions, 0
+        self._actions = np.zeros((len(self._done), spec.continuous + len(spec.branches)), np.float32)
+        for index, done in enumerate(self._done):
+            if not done and index < len(self._done) - 1:
+                self._actions[index] = self._checked_action(index + self._lag)
+                continue
+            if index > start:
+                yield DemoEpisode(self, start, index - start, bool(done))
+            start = index + 1
 
-    def _actions(self, indices: range) -> Actions:
-        spec, rows = self.spec.actions, [self._action(index) for index in indices]
-        for index, row in zip(indices, rows, strict=True):
-            if len(row) != spec.continuous + len(spec.branches):
-                raise self._broken(f"record {index}", f"holds the action {row[:20]}, which does not fit {spec}")
-            choices = zip(row[spec.continuous :], spec.branches, strict=True)
-            if not np.isfinite(row).all() or not all(0 <= choice < size for choice, size in choices):
-                self._unusable.append(index)
-                row[:] = [0] * len(row)  # a filler, which `labelled` leaves out
-        return modern_wire.actions_from_floats(rows, spec)
+    def _checked_action(self, index: int) -> list[float]:
+        spec, row = self.spec.actions, self._action(index)
+        if len(row) != spec.continuous + len(spec.branches):
+            raise self._broken(f"record {index}", f"holds the action {row[:20]}, which does not fit {spec}")
+        choices = zip(row[spec.continuous :], spec.branches, strict=True)
+        if all(map(math.isfinite, row)) and all(0 <= choice < size for choice, size in choices):
+            return row
+        self._unusable.append(index)
+        return [0] * len(row)  # a filler, which `labelled` leaves out
+
+    def actions(self, start: int, stop: int) -> Actions:
+        """Those that answer these records."""
+        continuous, discrete = np.split(self._actions[start:stop], [self.spec.actions.continuous], 1)
+        return Actions(continuous, discrete.astype(np.int64))
 
 
 def demo_paths(place: PathLike) -> list[Path]:

@@ -44,7 +44,9 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
 
     def choose(self, role: int, deciding: Deciding, outputs: Tensor, allowed: Tensor) -> Actions:
         settings, head = self.settings, self.actors[role].head
-        scale = linear_schedule(settings.noise_scale, settings.noise_final or 0, settings.noise_decay, self.progress)
+        scale = linear_schedule(
+            settings.noise_scale, settings.noise_final or 0, settings.noise_decay, self.experience.furthest
+        )
         noise = scale * self._noises[role].sample(deciding, self.rng)
         continuous = (head.squash(head.mean(outputs)).cpu().numpy() + noise).clip(-1, 1)
         return Actions(continuous, head.draw_choices(outputs, allowed).cpu().numpy())

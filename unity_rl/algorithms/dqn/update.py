@@ -37,7 +37,9 @@ class DQN(OffPolicyAlgorithm[DQNSettings]):
     @property
     def epsilon(self) -> float:
         settings = self.settings
-        return linear_schedule(settings.epsilon_start, settings.epsilon_final, settings.epsilon_decay, self.progress)
+        return linear_schedule(
+            settings.epsilon_start, settings.epsilon_final, settings.epsilon_decay, self.experience.furthest
+        )
 
     def choose(self, role: int, deciding: Deciding, outputs: Tensor, allowed: Tensor) -> Actions:
         """With correlated noise, a random action tends to be held for some steps (as in Dabney et al. 2021)."""

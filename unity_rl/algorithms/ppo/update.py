@@ -68,7 +68,9 @@ class PPO(Algorithm[PPOSettings]):
 
     @property
     def entropy_bonus(self) -> float:
-        return self.settings.entropy_bonus * (1 - self.progress * (self.settings.entropy_schedule == "linear"))
+        return self.settings.entropy_bonus * (
+            1 - self.experience.furthest * (self.settings.entropy_schedule == "linear")
+        )
 
     @classmethod
     def notes(cls, settings: PPOSettings, role: Role) -> dict[str, tuple[int, ...]]:
@@ -130,7 +132,10 @@ class PPO(Algorithm[PPOSettings]):
         return _Rollout(rows, links, advantages, self.value_scale.standardise(returns))
 
     def _estimates(self, critic: Callable[[Sequence[Tensor], Moment], Tensor], rows: Array) -> Tensor:
-        moments = map(self.experience.batcher.moment, np.array_split(rows, len(rows) // 1024 + 1))
+        moments = map(
+            self.experience.batcher.moment,
+            np.array_split(rows, len(rows) // max(self.batch_rows, 64 // self.team.size) + 1),
+        )
         return self.value_scale.restore(torch.cat([critic(self.encode(m, augment=False), m) for m in moments], 1))
 
     def _value(self, features: Sequence[Tensor], moment: Moment) -> Tensor:

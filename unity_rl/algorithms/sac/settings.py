@@ -30,6 +30,9 @@ class SoftSettings(ActorCriticSettings, HeldNoiseSettings, ReplaySettings):
     temperature: float = setting(0.01, "The entropy bonus's weight at the start.", gt=0)
     temperature_lr: float = setting(5e-3, "The learning rate of its logarithm; 0 keeps it fixed.", ge=0)
     temperature_schedule: Schedule | None = setting("constant", "That rate's schedule; null follows lr_schedule.")
+    entropy_in_values: bool = setting(
+        True, "Values count the future's entropy bonus, which pays an agent for staying alive."
+    )
     actor_delay: Whole = setting(2, "Critic updates for each update of the actor and the temperature.", ge=1)
     continuous_entropy: float = setting(-1.0, "The target entropy for each continuous action, at the end.", lt=0.69)
     entropy_start: float | None = setting(
@@ -58,4 +61,4 @@ class SACSettings(SoftSettings, LoneReplaySettings):
 class MASACSettings(SoftSettings, TeamReplaySettings):
     uses_teams = True
 
-    batch_size: Whole | None = variant(TeamReplaySettings, "batch_size", None)  # type: ignore[assignment]
+    batch_size: Whole | None = variant(TeamReplaySettings, "batch_size", None)

@@ -66,9 +66,8 @@ class SAC(OffPolicyAlgorithm[SoftSettings]):
             next_actions = self.where_acted([draw.actions for draw in draws], then)
             next_views = self._views(self.target_view, next_features, next_actions, then)
             outputs = self.target_critic.forward(self._without_choices(next_views, next_features, next_actions, then))
-            following = self.values.estimate(
-                outputs, self._bonus(draws, then) + self._terms(outputs, next_actions, then)
-            )
+            bonus = self._bonus(draws, then) if settings.entropy_in_values else 0
+            following = self.values.estimate(outputs, bonus + self._terms(outputs, next_actions, then))
             target = self.values.target(reward=batch.reward, discount=batch.discount, following=following)
 
         features, actions = self.encode(now), self.stored_actions(now)
@@ -171,7 +170,7 @@ class SAC(OffPolicyAlgorithm[SoftSettings]):
         """The discrete target is a share of the most that the masks leave possible, so it can always be met."""
         wanted = torch.zeros(*allowed.shape[:-1], 2, device=self.device)
         final, start = self.settings.continuous_entropy, self.settings.entropy_start
-        for_each = linear_schedule(final if start is None else start, final, 1, self.progress)
+        for_each = linear_schedule(final if start is None else start, final, 1, self.experience.furthest)
         wanted[..., 0] = for_each * head.actions.continuous
         for span in head.spans:
             wanted[..., 1] += self.settings.discrete_entropy * allowed[..., span].sum(-1).log()

@@ -37,6 +37,10 @@ HYPERPARAMETERS = {
 }
 PLAIN_SAC = {
     "residual": False,
+    "bins": 0,
+    "entropy_in_values": True,
+    "continuous_entropy": -1.0,
+    "discrete_entropy": 0.3,
     "entropy_start": None,
     "min_n_step": 1,
     "actor_delay": 1,
@@ -147,7 +151,9 @@ class BehaviorTranslation:
             if not spread and key in upstream:
                 self._remarks.warn(f"{self._name('hyperparameters', key)} has no effect on {self._algo}.")
         if "save_replay_buffer" in upstream and not values["save_replay_buffer"]:
-            self._remarks.note("save_replay_buffer: replay is always saved, so that --resume goes on with it.")
+            self._remarks.note(
+                "save_replay_buffer: replay is saved for --resume, unless you --set run.save_replay=false."
+            )
         if "reward_signal_steps_per_update" in upstream:
             self._remarks.note("reward_signal_steps_per_update has no effect: reward models learn at every update.")
         return settings | own

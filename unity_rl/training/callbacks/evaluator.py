@@ -1,88 +1,191 @@
 """Scores the exported policies from time to time, keeps the best, and stops a run at its target."""
 
+import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from unity_rl.adapters.base import Env
 from unity_rl.algorithms.base import Metrics
-from unity_rl.evaluation.scores import Evaluation, Player, run_evaluation
+from unity_rl.evaluation.scores import Evaluation, Player, Score, beats, run_evaluation
+from unity_rl.files import Spared
 from unity_rl.runs.migrations import Json
 from unity_rl.spec import behavior_of
+from unity_rl.training.imitation import NoScene
 from unity_rl.training.runner import Callback, Runner
+from unity_rl.training.team_trainer import TeamTrainer
+
+log = logging.getLogger(__name__)
+LEAST_CAP, USUAL_CAP, SHORT_EPISODE = 1000, 50_000, 60  # in decisions
+Scores = dict[str, Score]  # by brain
+
+
+def _scores_of(trainer: TeamTrainer, scores: Scores) -> Scores:
+    return {brain: score for brain, score in scores.items() if behavior_of(brain) in trainer.team.role_of}
+
+
+def _mean(scores: Scores) -> float:
+    return fmean(score.mean for score in scores.values())
 
 
 class Evaluator(Callback):
+    """A policy becomes the best by beating the holder by more than luck. The last one is the holder's to beat."""
+
     name = "evaluation"
 
     def __init__(self, runner: Runner, env: Env | None) -> None:
         super().__init__(runner)
         self._env, self._settings = env, self.group.config.eval
-        self._evaluated_at: int = self.saved.get("at", 0)
+        self.evaluated_at: int = self.saved.get("at", 0)
         self._steps_spent: int = self.saved.get("steps", 0)
         self._next_consideration = 0
-        self._cap = self._settings.max_steps or max(self.group.counter.length // 5, 50_000)
+        self._resumed = bool(self.saved)
+        self._unjudged: set[str] = set()  # behaviours whose latest evaluation could not judge them
+        self._spared = Spared("Without an export there is no evaluation; training goes on.")
 
     def state(self) -> Json:
-        return {"at": self._evaluated_at, "steps": self._steps_spent}
+        return {"at": self.evaluated_at, "steps": self._steps_spent}
 
     def on_step(self) -> None:
+        self._score_again_after_resuming()
         if self.runner.stop_reason or self._is_due():
             self._evaluate({})
 
-    def play(self, player: Player) -> Evaluation:
+    def _score_again_after_resuming(self) -> None:
+        """The scene may have changed."""
+        if self._resumed:
+            self._resumed = False
+            self._score_again([own for own in self.group.trainers if own.best and own.best.stale])
+
+    def play(self, player: Player, expected: Collection[str] = ()) -> Evaluation:
         assert self._env
         with self.runner.interrupts.allowed():
-            evaluation = run_evaluation(self._env, player, self._episodes(), self._cap)
+            evaluation = run_evaluation(self._env, player, self._episodes(), self._cap(), expected)
         self._steps_spent += evaluation.steps
         self.runner.wants_reset = True
         return evaluation
 
+    def _play_exports(self, best: bool) -> Evaluation | None:
+        if not self._env:
+            return Evaluation({}, {}, 0)
+        for trainer in self.group.trainers:
+            trainer.require_finite()
+        with self._spared:
+            policy = self.group.policy(self._env, best)
+        return None if self._spared.failure else self.play(policy, self.group.trained)
+
     def _evaluate(self, figures: Mapping[str, float]) -> None:
         """`figures` are logged too, and kept with the best policy. Without a scene, the lowest `kl` is best."""
         runner, group = self.runner, self.group
-        evaluation = self.play(group.policy(self._env)) if self._env else Evaluation({}, {}, 0)
+        if (evaluation := self._play_exports(best=False)) is None:
+            self.evaluated_at = group.steps
+            return
         common: Metrics = {f"Evaluation/{name}": value for name, value in evaluation.stats.items()}
         common |= {f"Held Out/{name}": value for name, value in figures.items()}
         scalars = {behavior: dict(common) for behavior in (*group.trained, *map(behavior_of, evaluation.brains))}
-        for brain, score in evaluation.brains.items():
+        for brain, score in evaluation.judged.items():
             scalars[behavior_of(brain)] |= {
                 "Evaluation/Cumulative Reward": score.mean,
                 "Evaluation/Episode Length": score.length,
             }
         for callback in runner.callbacks:
             callback.on_evaluation(evaluation, scalars)
-        self._evaluated_at = group.steps  # not before: a callback may play on, and be interrupted
-        for trainer in group.trainers:
-            own = {brain: s for brain, s in evaluation.brains.items() if behavior_of(brain) in trainer.team.role_of}
-            if own or not self._env:
-                mean = fmean(score.mean for score in own.values()) if own else -figures["kl"]
-                if trainer.best is None or mean >= trainer.best.score:
-                    trainer.keep_as_best(mean, own, figures)
-                    runner.wants_checkpoint |= bool(own)
-        means = [score.mean for brain, score in evaluation.brains.items() if behavior_of(brain) in group.trained]
-        target, may_stop = group.config.run.target_return, all(each.allows_early_stop() for each in runner.callbacks)
-        if target is not None and may_stop and min(means, default=-math.inf) >= target:
-            runner.stop_reason = "target reached"
+        if self._env:
+            scores = {trainer: self._judged(trainer, evaluation) for trainer in group.trainers}
+            if self._reaches_target(list(scores.values())):
+                runner.stop_reason = "target reached"
+            self._keep_best({trainer: own for trainer, own in scores.items() if own}, figures)
+            self._let_go_of_outlasted([trainer for trainer, own in scores.items() if not own], evaluation)
+        else:
+            for trainer in (own for own in group.trainers if own.best is None or -figures["kl"] >= own.best.score):
+                trainer.keep_as_best(-figures["kl"], {}, figures)
+        self.evaluated_at = group.steps  # not before: playing on can be interrupted
         runner.time_split.lap("evaluation")
 
+    def _judged(self, trainer: TeamTrainer, evaluation: Evaluation) -> Scores:
+        """The scores of all its behaviours, or else none."""
+        own = _scores_of(trainer, evaluation.brains)
+        reasons = dict.fromkeys(trainer.team.role_of.keys() - set(map(behavior_of, own)), "it never appeared")
+        reasons |= {behavior_of(brain): "its episodes did not end" for brain in own.keys() - evaluation.judged.keys()}
+        for behavior in sorted(reasons.keys() - self._unjudged):
+            log.warning(
+                f"An evaluation could not judge {behavior}: {reasons[behavior]} in {evaluation.steps:,} decisions. "
+                "That gives no score, picks no model and reaches no target. Set the agents' Max Step, or raise "
+                "eval.max_steps."
+            )
+        self._unjudged = self._unjudged.difference(trainer.team.role_of).union(reasons)
+        return {} if reasons else own
+
+    def _reaches_target(self, scores: Sequence[Scores]) -> bool:
+        target = self.group.config.run.target_return
+        if target is None or not all(scores) or self.group.unseen_behaviors():
+            return False
+        reached = all(score.mean >= target for own in scores for score in own.values())
+        return reached and all(callback.allows_early_stop() for callback in self.runner.callbacks)
+
+    def _keep_best(self, scores: Mapping[TeamTrainer, Scores], figures: Mapping[str, float]) -> None:
+        def held(trainer: TeamTrainer) -> Collection[Score]:
+            return trainer.best.brains.values() if trainer.best and not trainer.best.stale else ()
+
+        def holder_wins(trainer: TeamTrainer) -> bool:
+            own, holder = scores[trainer].values(), held(trainer)
+            return bool(holder) and (beats(holder, own) if self.runner.stop_reason else not beats(own, holder))
+
+        if self.runner.stop_reason:  # the best of many evaluations was lucky, so it must win on new episodes too
+            self._score_again(list(filter(holder_wins, scores)))
+        for trainer in [trainer for trainer in scores if not holder_wins(trainer)]:
+            trainer.keep_as_best(_mean(scores[trainer]), scores[trainer], figures)
+            self.runner.wants_checkpoint = True
+
+    def _score_again(self, trainers: Sequence[TeamTrainer]) -> None:
+        if trainers and self._env and (evaluation := self._play_exports(best=True)):
+            for trainer in trainers:
+                if trainer.best and (own := self._judged(trainer, evaluation)):
+                    trainer.best = replace(trainer.best, score=_mean(own), brains=own, stale=False)
+            self.runner.time_split.lap("evaluation")
+
+    def _let_go_of_outlasted(self, trainers: Sequence[TeamTrainer], evaluation: Evaluation) -> None:
+        """Where only failure ends an episode, one that no longer fails cannot be judged, yet is the better."""
+        for trainer in trainers:
+            own = _scores_of(trainer, evaluation.brains)
+            if (best := trainer.best) and own.keys() == best.brains.keys() and _mean(own) > max(best.score, 0):
+                log.info(
+                    f"{' + '.join(trainer.team.role_of)} earns more in unfinished episodes than its best policy "
+                    "did in whole ones, so the latest policy is handed over, with no score."
+                )
+                trainer.best = None
+
     def _is_due(self) -> bool:
-        steps, since, length = self.group.steps, self.group.steps - self._evaluated_at, self.group.counter.length
+        steps, since, length = self.group.steps, self.group.steps - self.evaluated_at, self.group.counter.length
         if self._settings.every:
             return since >= self._settings.every
-        if steps < self._next_consideration:
+        if steps < self._next_consideration or not self.runner.episodes.count:
             return False
         self._next_consideration = steps + min(length // 100, 500)
         recent = [list(episodes)[-20:] for episodes in self.runner.episodes.recent.values()]
         target = self.group.config.run.target_return
         promising = target is not None and recent and all(fmean(total for total, _ in own) >= target for own in recent)
-        agents = sum(trainer.plan.instances * trainer.team.size for trainer in self.group.trainers)
-        episodes = math.ceil(self._episodes() * len(self.group.brains) / agents) * agents
-        cost = min(episodes * self._episode_length(), self._cap)
+        cost = self._cap() if self._unjudged else min(self._cost(self._episode_length()), self._cap())
         # An evaluation resets the scene, so it must also leave training episodes the time to end.
         advance = 0 if target is None else length / 8  # an early success saves the rest of the run
         spare = self._steps_spent + cost <= min(steps / 4 + advance, length / 4) and since >= 2 * cost
         return spare and steps + cost < length and (bool(promising) or since >= length / 20)
+
+    def _cost(self, episode_length: int) -> int:
+        """The decisions that an evaluation takes."""
+        agents = sum(trainer.plan.instances * trainer.team.size * trainer.plan.sides for trainer in self.group.trainers)
+        return math.ceil(self._episodes() * len(self.group.brains) / agents) * agents * episode_length
+
+    def _cap(self) -> int:
+        """Room for whole episodes where any has ended, and for far longer ones, since a policy may outlast them all."""
+        ended = [length for own in self.runner.episodes.recent.values() for _, length in own]
+        cost, share = self._cost(max(ended, default=0)), self.group.counter.length // 5
+        if isinstance(self.runner.env, NoScene):  # no episode has been seen
+            share = USUAL_CAP
+        elif not ended:  # the run may only have been too short
+            share = max(share, LEAST_CAP, min(self._cost(SHORT_EPISODE), USUAL_CAP // 5))
+        return self._settings.max_steps or max(share, 3 * cost, min(USUAL_CAP, 100 * cost))
 
     def _episode_length(self) -> int:
         """The longest so far, those still running included."""

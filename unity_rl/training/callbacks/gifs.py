@@ -37,7 +37,7 @@ class Gifs(Callback):
                 self._record("episode.gif", best=True)
             except KeyboardInterrupt:
                 log.info("No episode.gif was recorded; `unity-rl record` makes one.")
-            except UnityRLError as error:
+            except (UnityRLError, OSError) as error:
                 log.warning(f"No episode.gif was recorded: {error}")
 
     def _record(self, name: str, best: bool) -> None:

@@ -33,6 +33,7 @@ class HeldOutEvaluator(Evaluator):
         log.info(f"Learning from {trainer.buffer.transitions:,} decisions; {len(self._held_out):,} are held out.")
 
     def on_step(self) -> None:
+        self._score_again_after_resuming()
         usual = math.ceil(self.group.counter.length / (JUDGINGS_IN_A_SCENE if self._env else JUDGINGS))
         if self.runner.stop_reason or self.group.steps % (self._settings.every or usual) == 0:
             self._evaluate(self._judge() | {"commonest_action_agreement": self._commonest})

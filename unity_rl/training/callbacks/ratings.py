@@ -81,8 +81,8 @@ class Ratings(Callback):
 
     def state(self) -> Json:
         for member in self._self_play.members.values():
-            if best := member.trainer.best:  # the latest policies are saved as the best
-                member.trainer.keep_as_best(best.score, best.brains, best.figures)
+            if self._evaluator.evaluated_at != self.group.steps:  # the latest policy is handed over, and has no score
+                member.trainer.best = None
         return self._self_play.state() | {"against": self._rates} if self._self_play.members else {}
 
     def status(self) -> Json:

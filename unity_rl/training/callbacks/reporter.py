@@ -5,10 +5,9 @@ import time
 from collections import defaultdict
 from statistics import fmean
 
-from unity_rl.errors import UnityRLError
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.experience.episodes import RETURN, Finished
-from unity_rl.files import safe_name
+from unity_rl.files import Spared, safe_name
 from unity_rl.report.board import Board
 from unity_rl.report.live import LiveWindow
 from unity_rl.report.metrics import MetricsFile
@@ -35,11 +34,12 @@ class Reporter(Callback):
         self._stats: list[Stat] = []
         self._means: dict[str, float] = {}
         self._note = ""
+        self._spared = Spared("Some of the run's reports are missing or out of date; training goes on.")
         self._described: list[Plan] = []
         self._metrics = MetricsFile(folder.metrics, self.saved.get("metrics_bytes", 0))
-        stack.callback(self._metrics.close)
+        stack.callback(self._close, self._metrics)
         self._board = Board(folder.path / "tensorboard", steps if self.saved else None)
-        stack.callback(self._board.close)
+        stack.callback(self._close, self._board)
         self._plot = PlotRefresher(folder.metrics, folder.path.name, folder.plot)
         stack.callback(self._plot.close)
         if self.group.config.run.live:
@@ -51,6 +51,10 @@ class Reporter(Callback):
         return time.monotonic() - self._started
 
     def on_update(self, step: Step, finished: Finished, scalars: Scalars) -> None:
+        with self._spared:
+            self._report(step, finished, scalars)
+
+    def _report(self, step: Step, finished: Finished, scalars: Scalars) -> None:
         steps = self.group.steps
         for episode in finished.episodes:
             self._metrics.add(steps, self.seconds, episode.brain, "train", episode.total, episode.length)
@@ -71,24 +75,31 @@ class Reporter(Callback):
             self._plot.poll()
 
     def on_evaluation(self, evaluation: Evaluation, scalars: Scalars) -> None:
-        for brain, score in evaluation.brains.items():
-            self._metrics.add(self.group.steps, self.seconds, brain, "eval", score.mean, score.length)
-        for behavior, own in scalars.items():
-            self._board.scalars(safe_name(behavior), self.group.steps, {tag: float(v) for tag, v in own.items()})
-        if evaluation.brains:
-            self._note = "evaluated " + ", ".join(f"{score.mean:.4g}" for score in evaluation.brains.values())
+        with self._spared:
+            for brain, score in evaluation.judged.items():
+                self._metrics.add(self.group.steps, self.seconds, brain, "eval", score.mean, score.length)
+            for behavior, own in scalars.items():
+                self._board.scalars(safe_name(behavior), self.group.steps, {tag: float(v) for tag, v in own.items()})
+        if evaluation.judged:
+            self._note = "evaluated " + ", ".join(f"{score.mean:.4g}" for score in evaluation.judged.values())
 
     def on_end(self, failed: bool) -> None:
-        with contextlib.suppress(*(UnityRLError, OSError) * failed):
+        with self._spared:
             self._plot.draw()
         self.seconds_at_end = self.seconds
         self._progress.__exit__()
 
     def state(self) -> Json:
         """Write out all that is pending, and say where a resumed run takes over."""
-        self._describe()
-        self._summarise(self.group.steps)
-        return {"seconds": self.seconds, "metrics_bytes": self._flush()}
+        with self._spared:
+            self._describe()
+            self._summarise(self.group.steps)
+            self._flush()
+        return {"seconds": self.seconds, "metrics_bytes": self._metrics.flushed}
+
+    def _close(self, writer: MetricsFile | Board) -> None:
+        with self._spared:
+            writer.close()
 
     def _describe(self) -> None:
         """The settings of each trainer that is new, or whose settings have changed."""
@@ -117,6 +128,6 @@ class Reporter(Callback):
                 self._board.histogram(name, steps, f"{RETURN}_hist", pending[RETURN])
         self._stats = self._stats if not self._losses else []
 
-    def _flush(self) -> int:
+    def _flush(self) -> None:
+        self._metrics.flush()
         self._board.flush()
-        return self._metrics.flush()
