@@ -15,6 +15,7 @@ import unity_rl
 from unity_rl.algorithms import ALGORITHMS
 from unity_rl.experience.team import Role, Team
 from unity_rl.runs.plan import Plan
+from unity_rl.settings.agent import Scale
 from unity_rl.spec import ActionSpec, BrainSpec, Records, SensorSpec, policy_inputs
 from unity_rl.training.storage import Resources
 from unity_rl.training.team_trainer import TeamTrainer
@@ -42,6 +43,8 @@ SAMPLES = [  # algorithm, sensors, actions, format, settings
     ("ddpg", "vector", "continuous", 3, {}),
     ("ddpg", "recording", "hybrid", 3, {}),
     ("td3", "vectors", "branches", 3, {"activation": "swish"}),
+    ("masac", "vector", "hybrid", 3, {}),
+    ("poca", "vectors", "discrete", 3, {}),
     ("maddpg", "mix", "hybrid", 3, {"actors": "per_agent"}),
     ("matd3", "buffer", "continuous", 3, {}),
     ("dqn", "84-image", "discrete", 3, {}),
@@ -88,7 +91,7 @@ def build_trainer(algo, spec, **settings):
     kind = ALGORITHMS[algo]
     team = Team((Role(spec.behavior, (spec,), 2 if kind.uses_teams else 1),), independent=not kind.uses_teams)
     small = {key: 16 for key in ("replay_size", "rollout_size") if key in kind.model_fields}
-    plan = Plan(team, algo, "", kind(**small, **settings).scaled(100, team.size), 1)
+    plan = Plan(team, algo, "", kind(**small, **settings).scaled(Scale(100, team.size)), 1)
     trainer = TeamTrainer(plan, Resources(100, math.inf, demonstrated=16))
     trainer.seen[spec.behavior] = seen = random_records(spec, 8)
     (actor,) = trainer.algorithm.actors

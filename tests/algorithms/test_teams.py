@@ -128,7 +128,7 @@ def test_a_setting_that_only_maddpg_takes_selects_it():
 )
 def test_each_team_algorithm_learns_a_group_reward_for_unlike_members(algo, settings):
     env = Cues({"A": (HYBRID, 2), "B": (ActionSpec(0, (4,)), 1)}, grouped=True)
-    steps = 16_000 if algo == "poca" else 9000
+    steps, settings = (12_000, settings) if algo == "poca" else (9000, settings | {"update_every": 24})
     assert play(env, train(env, make(env, algo, steps, **settings))) > 0.6
 
 

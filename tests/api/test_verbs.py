@@ -78,10 +78,10 @@ def test_a_run_leaves_its_folder(ball):
     assert "sac, the default for agents without groups" in (ball.path / "logs" / "trainer.log").read_text()
 
 
-def test_a_runs_score_is_its_best_evaluation(ball):
+def test_a_runs_score_is_its_last_evaluation_where_none_was_clearly_better(ball):
     returns = [float(row["return"]) for row in metrics(ball) if row["kind"] == "eval"]
     assert len(returns) == 3 and min(returns) < max(returns)
-    assert ball.scores["Ball?team=0"].mean == pytest.approx(max(returns))
+    assert ball.scores["Ball?team=0"].mean == pytest.approx(returns[-1])
 
 
 def test_tensorboard_has_mlagents_learns_tags(ball):

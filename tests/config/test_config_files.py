@@ -56,8 +56,8 @@ def test_spellings_give_the_same_configuration(load, content):
     )
 
 
-def test_an_empty_file_gives_the_defaults(load):
-    assert load("# nothing yet\n") == load_config()
+def test_empty_sections_give_the_defaults(load):
+    assert load("run:\n") == load_config()
 
 
 @pytest.mark.parametrize("written", [r"C:\Users\new", r"'C:\Users\new'", r'"C:\Users\new"', r'"C:\\Users\\new"'])
@@ -101,7 +101,7 @@ UNUSABLE = {
     "too large": b"#" * (yaml_reader.MAX_BYTES + 1),
     "100,000 values": BOMB,
     "20 levels": "a: &a [*a]",
-    "not a YAML text file": "a: " + "[" * 1000,
+    "20 levels|nesting depth": "a: " + "[" * 1000,
     "is not a YAML text": b"\x89PNG\r\n\x1a\n\0\x81\x8d",
     "should hold sections": "- ball\n",
 }

@@ -307,8 +307,8 @@ def test_the_run_flags_work_on_an_upstream_file(cli):
     text = "behaviors: {Ball: {trainer_type: poca, max_steps: %d, hyperparameters: {buffer_size: 24, batch_size: 12}}}"
     Path("file.yaml").write_text(text % 48)
     output = cli("train file.yaml --env=ball --num-areas=4 --train --restarts-rate-limit-n 2")
-    assert all(part in output for part in ("poca runs as MAPPO", "4 independent agent", "after 48 steps", "--train"))
-    assert "poca runs as MAPPO" in Path("results/ppo/logs/trainer.log").read_text()
+    assert all(part in output for part in ("Ball: poca, as asked", "4 independent agent", "after 48 steps", "--train"))
+    assert "Ball: poca, as asked" in Path("results/ppo/logs/trainer.log").read_text()
     seed = RunFolder.find("ppo").config().run.seed
     assert "nothing left to do" in cli("train file.yaml --env=ball --load")
 

@@ -77,6 +77,7 @@ def declared_inputs(data):
         for algo in ALGORITHMS
         for name, actions in BUILDER["ACTIONS"].items()
         if not (algo in ("dqn", "inverse-q") and actions.continuous)
+        and algo not in ("masac", "poca")  # their actors are those of sac and mappo
     ],
 )
 def test_export_agrees_with_torch_and_obeys_masks(algo, actions, sensors, runtime):

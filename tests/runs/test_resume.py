@@ -134,7 +134,7 @@ def test_a_full_disk_keeps_the_earlier_checkpoints(tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "write_versioned", full)
+        patch.setattr("unity_rl.runs.saver.write_versioned", full)
         with pytest.raises(RunError, match=r"No space left.*--resume"):
             resume(tmp_path, 1200)
     assert checkpoints.numbered(RunFolder(run.path)) == earlier

@@ -14,6 +14,7 @@ from tests.stored.make_runs import RUNS, STEPS
 from unity_rl.onnx_export.model import Model
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
+from unity_rl.training.saving import load_trainers
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -52,6 +53,13 @@ def test_a_stored_run_exports_evaluates_and_resumes(name):
     same = unity_rl.train(run_id=name, results_dir=".", resume=True)
     assert (same.steps, same.stopped_because) == (before["steps"], "nothing left to do")
 
+    saved = checkpoints.newest(RunFolder(Path(name)))
+    for index, trainer in enumerate(load_trainers(saved) if name != "inverse-q" else ()):
+        saved.restore_replay(index, trainer.buffer)
+        assert trainer.buffer.columns["flags"].any((1, 2)).sum() == min(
+            trainer.buffer.written.sum(), len(trainer.buffer.next)
+        )
+
     run = unity_rl.train(run_id=name, results_dir=".", resume=True, steps=before["steps"] + STEPS)
     after = checkpoints.newest(RunFolder(run.path)).state
     assert run.stopped_because == "steps done" and after["format"] > before["format"]
@@ -59,6 +67,6 @@ def test_a_stored_run_exports_evaluates_and_resumes(name):
         assert new["settings"].items() >= old["settings"].items()
         assert not new["settings"]["residual"] and not new["settings"].get("bins")
         assert new["counters"]["updates"] > old["counters"]["updates"] > 0
-        assert new["segments"][0] == old["segments"][0] or "rollout_size" in old["settings"]
+        assert sum(new["written"]) >= sum(old["written"]) + STEPS // 8 * (name != "inverse-q")
     assert after["callbacks"]["self_play"].keys() >= before.get("self_play", {}).keys()
     assert run.lessons == ({"gravity": 1} if name == "ppo" else {})

@@ -95,7 +95,7 @@ def test_asymmetric_sides_take_turns_until_each_has_done_its_steps():
 def test_opponents_are_swapped_between_the_pool_and_the_current_policy():
     agent, _ = play("duel", "ppo", 4, {}, save_steps=8, play_against_latest_model_ratio=0.25)
     member, rng = agent.self_play.members["Duel"], np.random.default_rng(0)
-    chosen = [member.swap(16, rng) and member.chosen and member.chosen.steps for _ in range(800)]
+    chosen = [member.swap(16, "1", rng) and member.chosen and member.chosen.steps for _ in range(800)]
     assert [chosen.count(kind) / 800 for kind in (None, 0, 8, 16)] == pytest.approx([0.25] * 4, abs=0.05)
     assert [play("duel", "ppo", n, {}, swap_steps=12)[0].self_play.members["Duel"].played for n in (2, 3)] == [8, 0]
 
@@ -103,7 +103,7 @@ def test_opponents_are_swapped_between_the_pool_and_the_current_policy():
 def test_a_policy_that_beats_its_past_gains_what_the_past_loses():
     assert expected_points(1400, 1000) == pytest.approx(10 / 11)
     settings = {"agent.rollout_size": 48, "agent.batch_size": 48, "agent.actor_lr": 0.01}
-    agent, _ = play("duel", "ppo", 90, settings, play_against_latest_model_ratio=0)
+    agent, _ = play("duel", "ppo", 90, settings, save_steps=20_000, play_against_latest_model_ratio=0)
     member = agent.self_play.members["Duel"]
     assert member.rating > 1220
     assert member.rating + member.first.rating == pytest.approx(2400)

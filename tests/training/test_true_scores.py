@@ -36,7 +36,7 @@ def test_evaluation_waits_for_whole_episodes_however_many_agents_there_are(monke
 def test_endless_episodes_give_no_score_and_a_short_evaluation(monkeypatch, tmp_path, caplog):
     player = Unruly(length=10**9)
     run = train(monkeypatch, tmp_path, player, 2000, {"run.target_return": -1})
-    assert (run.scores, run.stopped_because) == ({}, "steps done") and player.decisions < 3200
+    assert (run.scores["Echo"].unfinished, run.stopped_because) == (8, "steps done") and player.decisions < 2600
     assert "could not judge Echo: its episodes did not end" in caplog.text
     assert run.models[0].read_bytes() == (run.path / "final/Echo.onnx").read_bytes()
     assert ",eval," not in (run.path / "metrics.csv").read_text()
@@ -99,6 +99,13 @@ def test_an_old_best_that_cannot_be_scored_again_is_not_quoted(monkeypatch, tmp_
     assert train(monkeypatch, tmp_path, Unruly(), 600).scores
     run = train(monkeypatch, tmp_path, Unruly(length=10**9), 700, {"eval.max_steps": 16}, resume=True)
     assert run.scores == {}
+
+
+def test_a_policy_that_no_longer_fails_is_handed_over(monkeypatch, tmp_path):
+    told = iter([Score(20, 1, 8, 20, 0, error=0.3), Score(500, 0, 8, 500, 8)])
+    monkeypatch.setattr(Evaluator, "play", lambda *_: Evaluation({"Echo": next(told)}, {}, 0))
+    run = train(monkeypatch, tmp_path, Unruly(), 800, {"eval.every": 400, "agent.rollout_size": 128})
+    assert run.models[0].read_bytes() == (run.path / "final/Echo.onnx").read_bytes() and run.scores["Echo"].unfinished
 
 
 def trainer_of(run):

@@ -59,7 +59,7 @@ class Run:
     seconds: float
     stopped_because: str
     models: list[Path]  # the best policies
-    scores: dict[str, Score]  # their evaluation, by brain; without those that no evaluation could judge
+    scores: dict[str, Score]  # their evaluation, by brain; one with `unfinished` episodes is no score
     held_out: dict[str, float]  # for a run on demonstrations: agreement and KL, beside the baselines
     lessons: dict[str, int] = field(default_factory=dict)  # by parameter of the curriculum, counted from 0
     ratings: dict[str, float] = field(default_factory=dict)  # by behaviour, under self-play

@@ -68,7 +68,9 @@ def _say(*lines: object) -> None:
 def _scores(scores: dict[str, Any]) -> list[str]:
     return [
         f"{brain}: mean return {score.mean:.4g}, deviation {score.std:.3g}, over {score.episodes} episodes"
-        + f" ({score.unfinished} cut short)" * bool(score.unfinished)
+        if score.is_whole
+        else f"{brain}: no score, as {score.unfinished} of {score.episodes} episodes were cut short "
+        f"(with {score.mean:.4g} on average so far)"
         for brain, score in scores.items()
     ]
 

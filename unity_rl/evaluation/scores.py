@@ -38,6 +38,10 @@ class Score:
     unfinished: int  # episodes that the step cap cut short, counted with their return so far
     error: float | None = None  # the mean's standard error, with a group's episode counted once; None if there is one
 
+    @property
+    def is_whole(self) -> bool:
+        return self.episodes > 0 and not self.unfinished
+
     @classmethod
     def of(cls, episodes: Sequence[Episode], unfinished: int = 0, trials: Sequence[Hashable] = ()) -> Self:
         """`trials` is equal for episodes that shared their luck. By default none did."""
@@ -66,7 +70,7 @@ class Evaluation:
     @property
     def judged(self) -> dict[str, Score]:
         """The brains whose scores rest on whole episodes."""
-        return {brain: score for brain, score in self.brains.items() if score.episodes and not score.unfinished}
+        return {brain: score for brain, score in self.brains.items() if score.is_whole}
 
 
 class _Tally:
@@ -121,9 +125,12 @@ class _Tally:
 
 
 def run_evaluation(
-    env: Env, policy: Player, episodes: int, max_steps: int, expected: Collection[str] = ()
+    env: Env, policy: Player, episodes: int, max_steps: int, expected: Collection[str] = (), patience: float = math.inf
 ) -> Evaluation:
-    """Resets `env`, and leaves it in need of another reset. It waits for the `expected` behaviours to appear."""
+    """Resets `env`, and leaves it in need of another reset.
+
+    It waits for the `expected` behaviours to appear, and gives up after `patience` decisions if no episode has ended.
+    """
     result_tracker, steps = ResultTracker(), 0
     tallies: dict[str, _Tally] = {}
     stats: dict[str, list[float]] = {}
@@ -138,7 +145,8 @@ def run_evaluation(
         for stat in step.stats:
             stats.setdefault(stat.name, []).append(stat.value)
         complete = tallies and all(tally.complete for tally in tallies.values())
-        if steps >= max_steps or (complete and set(expected) <= set(map(behavior_of, tallies))):
+        patience = math.inf if exchange.ended else patience
+        if steps >= min(max_steps, patience) or (complete and set(expected) <= set(map(behavior_of, tallies))):
             break
         steps += step.decision_count
     scores = {brain: tally.score(exchange.episodes) for brain, tally in tallies.items()}

@@ -37,14 +37,15 @@ class AttentionView(TeamView):
     action, so the summary is the same whatever it does.
     """
 
-    width = 32
+    width = 16
+    volume = 0.3  # at full size, the summary drowns a member's own few inputs, and learning takes far longer
 
     def __init__(self, features: Sequence[int], actions: Sequence[int], settings: AgentSettings, named: int) -> None:
         """`named` slots are told apart, where their members are not interchangeable. It is all of them or 0."""
         super().__init__()
         self._named, width = named, self.width
         inputs = [seen + done + named for seen, done in zip(features, actions, strict=True)]
-        self._embeddings = [MLP([size, 2 * width, 3 * width], settings) for size in inputs]
+        self._embeddings = [MLP([size, 4 * width, 3 * width], settings, output_scale=0.1) for size in inputs]
         self._queries = [MLP([size + named, width, width], settings) for size in features]
         self.embeddings, self.queries = nn.ModuleList(self._embeddings), nn.ModuleList(self._queries)
         # Each role's own input has its own columns, and ends with a 1 that a dead member keeps, and its presence.
@@ -66,7 +67,7 @@ class AttentionView(TeamView):
         attended = attended[:, 0].transpose(0, 1)
         count, shares = (present.sum(0) - present)[..., None], shares * present[..., None]
         summary = [attended * count.clamp(max=1), (shares.sum(0) - shares) / count.clamp(min=1), count.log1p()]
-        return torch.cat([self._own(features, actions, present), *summary], -1)
+        return torch.cat([self._own(features, actions, present), self.volume * torch.cat(summary, -1)], -1)
 
     def with_own(self, views: Tensor, features: Sequence[Tensor], actions: Sequence[Tensor], present: Tensor) -> Tensor:
         return torch.cat([self._own(features, actions, present), views[..., self._bounds[-1] :]], -1)

@@ -1,5 +1,6 @@
 """Compares runs over their seeds: a ranking, a table and a plot. It imports no torch."""
 
+import contextlib
 import csv
 import io
 import json
@@ -21,6 +22,7 @@ from unity_rl.files import write_atomically
 from unity_rl.report.intervals import half_width
 from unity_rl.report.plots import COLOURS, plot_runs
 from unity_rl.runs import migrations
+from unity_rl.runs.checkpoints import STATE, numbered
 from unity_rl.runs.folder import RunFolder, read_versioned
 
 log = logging.getLogger(__name__)
@@ -48,21 +50,28 @@ class Row:
     note: str
 
 
+def _newest_state(run: RunFolder) -> migrations.Json:
+    for path in numbered(run):
+        with contextlib.suppress(BadInputError):  # damaged, or just replaced by a run that is going on
+            return migrations.checkpoint_state(read_versioned(path / STATE))
+    return {"trainers": []}
+
+
 def best_score(run: RunFolder) -> tuple[float, int] | None:
     """The evaluation of the run's best policies, as a mean over its trainers, and the steps that it has taken.
 
     Under self-play a return depends on the opponent, so the score is the points against the run's untrained policy.
     """
-    for path in sorted(run.checkpoints.glob("[0-9]*/state.json"), reverse=True):
-        try:
-            state = migrations.checkpoint_state(read_versioned(path))
-        except BadInputError:  # damaged, or just replaced by a run that is going on
-            continue
-        scores = [trainer["best"]["score"] for trainer in state["trainers"] if trainer["best"]]
-        if matches := [own["first"] for own in run.status().get("against", {}).values() if "first" in own]:
-            scores = [rates["win"] + rates["draw"] / 2 for rates in matches]
-        return (fmean(scores), state["steps"]) if scores else None
-    return None
+    state = _newest_state(run)
+    scores = [trainer["best"]["score"] for trainer in state["trainers"] if trainer["best"]]
+    if matches := [own["first"] for own in run.status().get("against", {}).values() if "first" in own]:
+        scores = [rates["win"] + rates["draw"] / 2 for rates in matches]
+    return (fmean(scores), state["steps"]) if scores and state["trainers"] else None
+
+
+def _was_cut_short(run: RunFolder) -> bool:
+    bests = [trainer["best"] for trainer in _newest_state(run)["trainers"] if trainer["best"]]
+    return any(score["unfinished"] for best in bests for score in best.get("brains", {}).values())
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -91,9 +100,8 @@ def _row(group: Group) -> Row:
     results = {run.path: result for run in group.runs if (result := best_score(run))}
     scores = {path: score for path, (score, _) in results.items()}
     mean, steps = np.mean(list(results.values()), axis=0).tolist() if results else (math.nan, math.nan)
-    return Row(
-        group.name, group.values, scores, mean, float(half_width(np.array([*scores.values()]))), steps, group.note
-    )
+    note = group.note or "evaluation cut short" * any(map(_was_cut_short, group.runs))
+    return Row(group.name, group.values, scores, mean, float(half_width(np.array([*scores.values()]))), steps, note)
 
 
 def _with_twins_noted(groups: Sequence[Group]) -> Iterator[Group]:

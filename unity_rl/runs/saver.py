@@ -75,6 +75,7 @@ class Saver:
     def save(
         self, trainers: Sequence[TrainerState], progress: Mapping[str, Any], opponents: Mapping[str, bytes]
     ) -> None:
+        self._root.mkdir(parents=True, exist_ok=True)
         root, earlier, room = self._root, sorted(self._root.glob("[0-9]" * 8 + "*")), _room_for_weights(trainers)
         path = root / f"{int(earlier[-1].name[:8]) + 1 if earlier else 1:08d}"
         partial = root / f".partial-{uuid.uuid4().hex[:8]}"  # an earlier one may be held open

@@ -71,8 +71,8 @@ class AgentSettings(Section):
     def algorithm(self) -> Any:
         return pkgutil.resolve_name(self.implementation)
 
-    def shapes_for(self, actions: ActionSpec) -> dict[str, Any]:
-        """The networks' settings for a policy with these actions, where they are not given."""
+    def suited_to(self, actions: ActionSpec) -> dict[str, Any]:
+        """Other defaults, for a policy with these actions."""
         return {}
 
     def scaled(self, scale: Scale) -> Self:

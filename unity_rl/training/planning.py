@@ -40,14 +40,14 @@ def _source_settings(config: Config, behavior: str) -> AgentSettings | None:
     return next((plan for plan in plans if behavior in plan.team.role_of), plans[0]).settings
 
 
-def _with_networks(settings: AgentSettings, config: Config, team: Team) -> AgentSettings:
-    """The shapes that were not given: those of the run to start from, or else what suits the sensors and actions."""
-    shapes = settings.shapes_for(team.roles[0].spec.actions)
+def _with_defaults(settings: AgentSettings, config: Config, team: Team) -> AgentSettings:
+    """What was not given suits the actions, and networks are shaped as those of the run to start from."""
+    suited = settings.suited_to(team.roles[0].spec.actions)
     if source := _source_settings(config, team.roles[0].spec.behavior):
-        shapes = {key: getattr(source, key) for key in SHAPE_KEYS if hasattr(source, key) and hasattr(settings, key)}
-        if not settings.normalize_rewards:
-            shapes.pop("bins", None)
-    return settings.model_copy(update={k: v for k, v in shapes.items() if k not in settings.model_fields_set})
+        suited |= {key: getattr(source, key) for key in SHAPE_KEYS if hasattr(source, key) and hasattr(settings, key)}
+    if not settings.normalize_rewards:
+        suited.pop("bins", None)
+    return settings.model_copy(update={k: v for k, v in suited.items() if k not in settings.model_fields_set})
 
 
 def wants_teams(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members]) -> bool:
@@ -96,7 +96,7 @@ def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members])
                 )
             roles = tuple(Role(name, policies[name], config.teams.max_size or slots[name]) for name in names)
             team = replace(rule, roles=roles)
-        given = _with_networks(_common_settings(config, list(team.role_of), algo), config, team)
+        given = _with_defaults(_common_settings(config, list(team.role_of), algo), config, team)
         if not team.independent and isinstance(given, SharingSettings):
             team = replace(team, grows=given.takes_any_size and not (config.teams.max_size or config.teams.join))
         automatic = tuple(key for key in HEADCOUNT_KEYS if getattr(given, key, 0) is None)

@@ -42,6 +42,10 @@ class Best:
     figures: Mapping[str, float]
     stale: bool = False  # its scores are from before a resume, when the scene may have been another
 
+    @property
+    def is_judged(self) -> bool:
+        return not self.stale and all(score.is_whole for score in self.brains.values())
+
 
 class TeamTrainer(nn.Module):
     """Its `state_dict` is all that it has learnt."""

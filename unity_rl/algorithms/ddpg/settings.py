@@ -64,7 +64,7 @@ class MADDPGSettings(TeamReplaySettings, DDPGSettings):
     def _others_are_visible(self) -> Self:
         if self.critic_input == "local" and self.other_actions == "current":
             raise ValueError(
-                "other_actions=current needs a critic_input that sees the team, and local shows no other agent's action"
+                "other_actions=current needs another critic_input, since a local critic sees no other agent's action"
             )
         return self
 

@@ -18,6 +18,8 @@ from unity_rl.spec import ActionSpec
 
 BODY_JOINTS, LARGE_BODY_JOINTS = 3, 9
 BODY_UPDATE_EVERY, BODY_WARMUP = 5.0, 5000
+# Held noise and longer returns get a body past the first gait that it finds.
+BODY = {"bins": 51, "min_n_step": 4, "noise_correlation": 0.6, "entropy_start": None, "continuous_entropy": -0.5}
 
 
 class SoftSettings(ActorCriticSettings, HeldNoiseSettings, ReplaySettings):
@@ -42,9 +44,12 @@ class SoftSettings(ActorCriticSettings, HeldNoiseSettings, ReplaySettings):
 
 
 class SACSettings(SoftSettings, LoneReplaySettings):
-    def shapes_for(self, actions: ActionSpec) -> dict[str, Any]:
-        wide = actions.continuous >= (BODY_JOINTS if self.effort >= 4 else LARGE_BODY_JOINTS)
-        return {"critic_layers": (256, 256)} if wide else {}
+    def suited_to(self, actions: ActionSpec) -> dict[str, Any]:
+        if actions.continuous < BODY_JOINTS:
+            return {}
+        large = actions.continuous >= LARGE_BODY_JOINTS
+        wide = {"critic_layers": (256, 256)} if large or self.effort >= 4 else {}
+        return BODY | wide | {"batch_size": 128 if large and self.effort < 4 else 256}
 
     def _automatic(self, scale: Scale) -> dict[str, Any]:
         values = super()._automatic(scale)

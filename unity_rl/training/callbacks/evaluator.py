@@ -17,7 +17,8 @@ from unity_rl.training.runner import Callback, Runner
 from unity_rl.training.team_trainer import TeamTrainer
 
 log = logging.getLogger(__name__)
-LEAST_CAP, USUAL_CAP, SHORT_EPISODE = 1000, 50_000, 60  # in decisions
+USUAL_CAP, LEAST_PATIENCE = 50_000, 3000  # decisions
+LONG_EPISODE = 200  # one that has gone on for this many may have no end
 Scores = dict[str, Score]  # by brain
 
 
@@ -45,6 +46,9 @@ class Evaluator(Callback):
         self._spared = Spared("Without an export there is no evaluation; training goes on.")
 
     def state(self) -> Json:
+        for trainer in self.group.trainers if self.evaluated_at != self.group.steps else ():
+            if trainer.best and not all(score.is_whole for score in trainer.best.brains.values()):
+                trainer.best = None  # it was only the latest, and no longer is
         return {"at": self.evaluated_at, "steps": self._steps_spent}
 
     def on_step(self) -> None:
@@ -61,7 +65,7 @@ class Evaluator(Callback):
     def play(self, player: Player, expected: Collection[str] = ()) -> Evaluation:
         assert self._env
         with self.runner.interrupts.allowed():
-            evaluation = run_evaluation(self._env, player, self._episodes(), self._cap(), expected)
+            evaluation = run_evaluation(self._env, player, self._episodes(), self._cap(), expected, self._patience())
         self._steps_spent += evaluation.steps
         self.runner.wants_reset = True
         return evaluation
@@ -96,7 +100,7 @@ class Evaluator(Callback):
             if self._reaches_target(list(scores.values())):
                 runner.stop_reason = "target reached"
             self._keep_best({trainer: own for trainer, own in scores.items() if own}, figures)
-            self._let_go_of_outlasted([trainer for trainer, own in scores.items() if not own], evaluation)
+            self._keep_latest([trainer for trainer, own in scores.items() if not own], evaluation, figures)
         else:
             for trainer in (own for own in group.trainers if own.best is None or -figures["kl"] >= own.best.score):
                 trainer.keep_as_best(-figures["kl"], {}, figures)
@@ -126,7 +130,7 @@ class Evaluator(Callback):
 
     def _keep_best(self, scores: Mapping[TeamTrainer, Scores], figures: Mapping[str, float]) -> None:
         def held(trainer: TeamTrainer) -> Collection[Score]:
-            return trainer.best.brains.values() if trainer.best and not trainer.best.stale else ()
+            return trainer.best.brains.values() if trainer.best and trainer.best.is_judged else ()
 
         def holder_wins(trainer: TeamTrainer) -> bool:
             own, holder = scores[trainer].values(), held(trainer)
@@ -145,16 +149,19 @@ class Evaluator(Callback):
                     trainer.best = replace(trainer.best, score=_mean(own), brains=own, stale=False)
             self.runner.time_split.lap("evaluation")
 
-    def _let_go_of_outlasted(self, trainers: Sequence[TeamTrainer], evaluation: Evaluation) -> None:
-        """Where only failure ends an episode, one that no longer fails cannot be judged, yet is the better."""
+    def _keep_latest(
+        self, trainers: Sequence[TeamTrainer], evaluation: Evaluation, figures: Mapping[str, float]
+    ) -> None:
+        """For those that could not be judged. A holder that was stays, unless it has been outlasted.
+
+        Where only failure ends an episode, a policy that no longer fails cannot be judged, and yet is the better.
+        """
         for trainer in trainers:
-            own = _scores_of(trainer, evaluation.brains)
-            if (best := trainer.best) and own.keys() == best.brains.keys() and _mean(own) > max(best.score, 0):
-                log.info(
-                    f"{' + '.join(trainer.team.role_of)} earns more in unfinished episodes than its best policy "
-                    "did in whole ones, so the latest policy is handed over, with no score."
-                )
-                trainer.best = None
+            own, best = _scores_of(trainer, evaluation.brains), trainer.best
+            if not own or set(map(behavior_of, own)) != trainer.team.role_of.keys():
+                continue
+            if not best or not all(score.is_whole for score in best.brains.values()) or _mean(own) > max(best.score, 0):
+                trainer.keep_as_best(_mean(own), own, figures)
 
     def _is_due(self) -> bool:
         steps, since, length = self.group.steps, self.group.steps - self.evaluated_at, self.group.counter.length
@@ -180,12 +187,15 @@ class Evaluator(Callback):
     def _cap(self) -> int:
         """Room for whole episodes where any has ended, and for far longer ones, since a policy may outlast them all."""
         ended = [length for own in self.runner.episodes.recent.values() for _, length in own]
-        cost, share = self._cost(max(ended, default=0)), self.group.counter.length // 5
-        if isinstance(self.runner.env, NoScene):  # no episode has been seen
-            share = USUAL_CAP
-        elif not ended:  # the run may only have been too short
-            share = max(share, LEAST_CAP, min(self._cost(SHORT_EPISODE), USUAL_CAP // 5))
-        return self._settings.max_steps or max(share, 3 * cost, min(USUAL_CAP, 100 * cost))
+        cost = self._cost(max(ended, default=LONG_EPISODE))
+        usual = min(USUAL_CAP, 100 * cost)
+        return self._settings.max_steps or max(self.group.counter.length // 5, usual, 3 * cost if ended else 0)
+
+    def _patience(self) -> float:
+        """Until the run has seen an episode end, waiting for one takes only its share."""
+        if self._settings.max_steps or self.runner.episodes.count or isinstance(self.runner.env, NoScene):
+            return math.inf
+        return max(self.group.counter.length // 5, LEAST_PATIENCE * (self._episode_length() < LONG_EPISODE))
 
     def _episode_length(self) -> int:
         """The longest so far, those still running included."""
