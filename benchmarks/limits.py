@@ -1,4 +1,4 @@
-"""Memory and time at ten times the usual size: `python benchmarks/limits.py`. It needs Linux or macOS."""
+"""Memory and time at ten times the usual size: `python benchmarks/limits.py`. It needs Linux."""
 
 import subprocess
 import sys
@@ -17,9 +17,9 @@ from unity_rl.spec import Actions, ActionSpec, BrainSpec, Records, SensorSpec
 
 def peak_megabytes(code):
     """Of a new Python process."""
-    report = "import resource; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    report = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"  # getrusage's is inherited
     printed = subprocess.run([sys.executable, "-c", f"{code}\n{report}"], capture_output=True, text=True, check=True)
-    return int(printed.stdout) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return int(printed.stdout) * 1024 / 1e6
 
 
 def demonstration(folder):

@@ -28,7 +28,7 @@ MUTATIONS = {
     ],
     "team_deterministic": [
         (DDPG, "target.forward(seen)", "actor.body.forward(seen)", "MADDPG: online actors in the target"),
-        (DDPG, "now, others.detach())", "now)", "MADDPG: gradients through teammates' actions"),
+        (DDPG, "others.detach()", "others", "MADDPG: gradients through teammates' actions"),
         (DDPG, "noise=gumbel_like(logits)", "noise=0 * logits", "MADDPG: no Gumbel noise"),
     ],
     "dqn": [
@@ -38,9 +38,19 @@ MUTATIONS = {
     ],
     "sac": [
         (SAC, ".amin(0)", ".amax(0)", "SAC: the higher twin"),
-        (SAC, "shift = draw.entropies @", "shift = 0 * draw.entropies @", "SAC: no entropy term"),
-        (SAC, "_soft_value(self.target_critic", "_soft_value(self.critic", "SAC: the online critic as target"),
+        (SAC, "[draw.entropies @", "[0 * draw.entropies @", "SAC: no entropy term"),
+        (SAC, "self.target_critic.forward(", "self.critic.forward(", "SAC: the online critic as target"),
         ("losses.py", "(entropy - target)", "(target - entropy)", "SAC: temperatures move the wrong way"),
+    ],
+    "masac": [
+        (SAC, "terms * moment.present", "terms", "MASAC: the dead still choose"),
+        (SAC, "bonus * moment.acted", "bonus", "MASAC: a bonus without a decision"),
+        (SAC, "list(map(_sampled, self._heads, actions))", "actions", "MASAC: teammates' chances for their choices"),
+    ],
+    "poca": [
+        (PPO, "self._estimates(self._baseline, rows)", "value", "POCA: the value for the baseline"),
+        (PPO, "features, unknown, moment", "features, actions, moment", "POCA: the baseline sees its own action"),
+        (PPO, "loss + BASELINE_WEIGHT *", "loss - BASELINE_WEIGHT *", "POCA: the baseline unlearns"),
     ],
     "proximal": [
         (PPO, "gae_lambda * discount", "gae_lambda + 0 * discount", "PPO: GAE without the discount"),

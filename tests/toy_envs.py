@@ -17,7 +17,7 @@ _NETWORKS = {"actor_layers": [32], "critic_layers": [32, 32], "actor_lr": 3e-3, 
 _DDPG = _REPLAY | _NETWORKS | {"noise": "gaussian", "noise_scale": 0.4, "noise_final": 0.3, "action_penalty": 1e-3}
 _PPO = _NETWORKS | {"rollout_size": 256, "batch_size": 64, "epochs": 3, "gae_lambda": 0.9, "entropy_bonus": 1e-3}
 _SAC = _REPLAY | _NETWORKS | {"temperature": 0.03, "temperature_lr": 1e-3, "actor_delay": 1, "noise_correlation": 0}
-_SAC |= {"entropy_start": None, "continuous_entropy": -1, "discrete_entropy": 0.3}
+_SAC |= {"entropy_start": None, "continuous_entropy": -1, "discrete_entropy": 0.3, "entropy_in_values": True}
 SETTINGS = {
     **dict.fromkeys(["ddpg", "td3", "maddpg", "matd3"], _DDPG),
     **dict.fromkeys(["ppo", "mappo", "poca"], _PPO | {"initial_deviation": 0.5, "clip": 0.2}),

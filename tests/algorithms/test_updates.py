@@ -322,8 +322,9 @@ def test_sac_raises_each_temperature_just_when_its_entropy_is_below_the_target(s
 
 
 @pytest.mark.usefixtures("fixed_noise")
-def test_masac_update():
-    algorithm, batch = replaying("masac", HYBRID, 2, **RATES, tau=TAU, critic_input="central")
+@pytest.mark.parametrize("soft", [True, False])
+def test_masac_update(soft):
+    algorithm, batch = replaying("masac", HYBRID, 2, **RATES, tau=TAU, critic_input="central", entropy_in_values=soft)
     alphas = torch.tensor([0.2, 0.5])
     algorithm.temperatures[0].data.copy_(alphas.log())
     actor, critic, target_critic = deepcopy((algorithm.actors[0].body, algorithm.critic, algorithm.target_critic))
@@ -350,7 +351,7 @@ def test_masac_update():
     acts = batch.then.acted[..., None] > 0
     action, chances = action.where(acts, then["continuous"]), chances.where(acts, taken(then))
     drawn = torch.cat([action, best(chances.log() - (-UNIFORM.log()).log(), chances > 0)], -1)
-    next_value = q(target_critic, batch.then, action, chances, drawn).min(0).values + bonus * batch.then.acted
+    next_value = q(target_critic, batch.then, action, chances, drawn).min(0).values + soft * bonus * batch.then.acted
     y = batch.reward + batch.discount * next_value.detach()
     stored = torch.cat([now["continuous"], taken(now)], -1)
     twins = q(critic, batch.now, now["continuous"], taken(now), stored)

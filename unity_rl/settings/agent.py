@@ -71,8 +71,8 @@ class AgentSettings(Section):
     def algorithm(self) -> Any:
         return pkgutil.resolve_name(self.implementation)
 
-    def suited_to(self, actions: ActionSpec) -> dict[str, Any]:
-        """Other defaults, for a policy with these actions."""
+    def suited_to(self, actions: ActionSpec, self_play: bool) -> dict[str, Any]:
+        """Other defaults, for a policy with these actions that may play against its own past."""
         return {}
 
     def scaled(self, scale: Scale) -> Self:

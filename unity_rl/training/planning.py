@@ -42,8 +42,9 @@ def _source_settings(config: Config, behavior: str) -> AgentSettings | None:
 
 def _with_defaults(settings: AgentSettings, config: Config, team: Team) -> AgentSettings:
     """What was not given suits the actions, and networks are shaped as those of the run to start from."""
-    suited = settings.suited_to(team.roles[0].spec.actions)
-    if source := _source_settings(config, team.roles[0].spec.behavior):
+    spec = team.roles[0].spec
+    suited = dict(settings.suited_to(spec.actions, bool(routing.regime_of(config, spec.behavior).self_play)))
+    if source := _source_settings(config, spec.behavior):
         suited |= {key: getattr(source, key) for key in SHAPE_KEYS if hasattr(source, key) and hasattr(settings, key)}
     if not settings.normalize_rewards:
         suited.pop("bins", None)

@@ -16,10 +16,14 @@ from unity_rl.settings.agent import (
 from unity_rl.settings.section import Whole, setting
 from unity_rl.spec import ActionSpec
 
-BODY_JOINTS, LARGE_BODY_JOINTS = 3, 9
+BODY_JOINTS, MANY_JOINTS, LARGE_BODY_JOINTS = 3, 7, 9
 BODY_UPDATE_EVERY, BODY_WARMUP = 5.0, 5000
-# Held noise and longer returns get a body past the first gait that it finds.
+# A long warm-up, held noise and longer returns get a body past the first gait that it finds.
 BODY = {"bins": 51, "min_n_step": 4, "noise_correlation": 0.6, "entropy_start": None, "continuous_entropy": -0.5}
+# With more joints, explored actions stray further from the policy's, which biases a long return more.
+MANY_JOINTED = {"min_n_step": 3, "noise_correlation": 0.5}
+# Its opponents are its past selves, so only varied choices show it the positions that a stranger will bring about.
+AGAINST_ITSELF = {"discrete_entropy": 0.6, "entropy_in_values": False, "actor_delay": 1, "actor_lr": 3e-3, "tau": 0.05}
 
 
 class SoftSettings(ActorCriticSettings, HeldNoiseSettings, ReplaySettings):
@@ -44,20 +48,19 @@ class SoftSettings(ActorCriticSettings, HeldNoiseSettings, ReplaySettings):
 
 
 class SACSettings(SoftSettings, LoneReplaySettings):
-    def suited_to(self, actions: ActionSpec) -> dict[str, Any]:
+    def suited_to(self, actions: ActionSpec, self_play: bool) -> dict[str, Any]:
         if actions.continuous < BODY_JOINTS:
-            return {}
+            return AGAINST_ITSELF if self_play and actions.branches else {}
         large = actions.continuous >= LARGE_BODY_JOINTS
         wide = {"critic_layers": (256, 256)} if large or self.effort >= 4 else {}
-        return BODY | wide | {"batch_size": 128 if large and self.effort < 4 else 256}
+        body = BODY | (MANY_JOINTED if actions.continuous >= MANY_JOINTS else {})
+        return body | wide | {"batch_size": 128 if large and self.effort < 4 else 256}
 
     def _automatic(self, scale: Scale) -> dict[str, Any]:
         values = super()._automatic(scale)
         if scale.actions.continuous >= BODY_JOINTS:
             values["update_every"] = min(values["update_every"], BODY_UPDATE_EVERY)
-            values["warmup_steps"] = min(
-                scale.steps // 20, BODY_WARMUP
-            )  # or it may settle on the first gait that it finds
+            values["warmup_steps"] = min(scale.steps // 20, BODY_WARMUP)
         elif not scale.actions.branches:  # one or two continuous actions are learnt as soon with fewer updates
             values["update_every"] *= 1.5
         return values
@@ -67,3 +70,16 @@ class MASACSettings(SoftSettings, TeamReplaySettings):
     uses_teams = True
 
     batch_size: Whole | None = variant(TeamReplaySettings, "batch_size", None)
+    # A member that dies for its group would otherwise lose its entropy bonus, and learn to hang back.
+    entropy_in_values: bool = variant(SoftSettings, "entropy_in_values", False)
+    # Teammates find what pays together only by straying far, and for some time.
+    noise_correlation: float = variant(SoftSettings, "noise_correlation", 0.85)
+    discrete_entropy: float = variant(SoftSettings, "discrete_entropy", 0.6)
+    # A team gets few updates for each decision, so each moves further.
+    actor_delay: Whole = variant(SoftSettings, "actor_delay", 1)
+    actor_lr: float = variant(SoftSettings, "actor_lr", 3e-3)
+    critic_lr: float = variant(SoftSettings, "critic_lr", 3e-3)
+    tau: float = variant(SoftSettings, "tau", 0.05)
+
+    def _automatic(self, scale: Scale) -> dict[str, Any]:
+        return super()._automatic(scale) | {"update_every": float(max(1, min(scale.agents, scale.steps // 5000, 32)))}
