@@ -43,7 +43,7 @@ CASES = {
     "tennis-per-agent": Case(
         "tennis", "maddpg", {"agent.critics": "per_agent"}, "Tennis/Better Agent", 20, "TennisScene"
     ),
-    "spread-maddpg": Case("spread", None, stop_at(-15.4, **{"eval.episodes": 480}), episodes=960),
+    "spread-maddpg": Case("spread", "maddpg", stop_at(-15.4, **{"eval.episodes": 480}), episodes=960),
     "signal-central": Case("signal", None, {}, "Signal/Reached", 480),
     "signal-local": Case("signal", None, {"agent.critic_input": "local"}, "Signal/Reached", 480),
     "herd": Case("herd", None, {}, "Herd/Penned", 480),
@@ -59,6 +59,9 @@ CASES = {
     "default-grid": Case("grid", None, stop_at(0.96, **{"eval.episodes": 90}), "Grid/Goal", 450),
     "default-pendulum": Case("gym:Pendulum-v1", None, {"run.steps": 20_000}),
     "default-cartpole": Case("gym:CartPole-v1", None, {"run.steps": 10_000}, episodes=20),
+    "default-tennis": Case("tennis", None, {"run.steps": 60_000}, "Tennis/Better Agent"),
+    "default-spread": Case("spread", None, {"run.steps": 500_000}, episodes=960),
+    "default-posts": Case("posts", None, {}, "Posts/Manned", 2000),
     "spread-mappo": Case("spread", "mappo", stop_at(-17, **{"eval.episodes": 480}), episodes=960),
 }
 
@@ -90,7 +93,7 @@ def measure(name, seed, out, overrides):
         **case.settings,
         **overrides,
     }
-    is_tennis = case.env == "tennis"
+    is_tennis = case.preset == "TennisScene"
     if is_tennis:
         threading.Thread(
             target=interrupt_when_solved, args=(out / run_id / "metrics.csv", finished), daemon=True
@@ -105,6 +108,9 @@ def measure(name, seed, out, overrides):
     result = unity_rl.evaluate(run, episodes=case.episodes, seed=seed + 100, final=is_tennis)
     figure = result.stats[case.statistic] if case.statistic else fmean(s.mean for s in result.brains.values())
     seconds = (tennis_solved_at(run.path / "metrics.csv") or float("inf")) if is_tennis else seconds
+    if case.env == "posts":
+        larger = unity_rl.evaluate(run, episodes=2000, seed=seed + 100, settings={"env.parameters.members": 48})
+        print(f"{run_id}: {larger.stats[case.statistic]:.4g} with 48 members")
     print(f"{run_id}: {figure:.4g} after {run.steps:,} steps and {seconds:.0f} s", flush=True)
     return figure, run.steps, seconds
 

@@ -18,6 +18,7 @@ _DDPG = _REPLAY | _NETWORKS | {"noise": "gaussian", "noise_scale": 0.4, "noise_f
 _PPO = _NETWORKS | {"rollout_size": 256, "batch_size": 64, "epochs": 3, "gae_lambda": 0.9, "entropy_bonus": 1e-3}
 _SAC = _REPLAY | _NETWORKS | {"temperature": 0.03, "temperature_lr": 1e-3, "actor_delay": 1, "noise_correlation": 0}
 _SAC |= {"entropy_start": None, "continuous_entropy": -1, "discrete_entropy": 0.3, "entropy_in_values": True}
+_SAC |= {"discrete_entropy_start": None}
 SETTINGS = {
     **dict.fromkeys(["ddpg", "td3", "maddpg", "matd3"], _DDPG),
     **dict.fromkeys(["ppo", "mappo", "poca"], _PPO | {"initial_deviation": 0.5, "clip": 0.2}),

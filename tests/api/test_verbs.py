@@ -78,10 +78,11 @@ def test_a_run_leaves_its_folder(ball):
     assert "sac, the default for agents without groups" in (ball.path / "logs" / "trainer.log").read_text()
 
 
-def test_a_runs_score_is_its_last_evaluation_where_none_was_clearly_better(ball):
+def test_a_runs_score_is_the_exported_models(ball):
     returns = [float(row["return"]) for row in metrics(ball) if row["kind"] == "eval"]
     assert len(returns) == 3 and min(returns) < max(returns)
-    assert ball.scores["Ball?team=0"].mean == pytest.approx(returns[-1])
+    score, again = ball.scores["Ball?team=0"], unity_rl.evaluate(ball, episodes=48, seed=9).brains["Ball?team=0"]
+    assert abs(score.mean - again.mean) < 4 * (score.error + again.error)
 
 
 def test_tensorboard_has_mlagents_learns_tags(ball):

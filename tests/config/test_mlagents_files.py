@@ -337,3 +337,12 @@ def test_each_behaviour_stops_at_its_own_max_steps_and_config_yaml_repeats_the_r
     assert [(*own["written"], own["counters"]["progress"]) for own in state["trainers"]] == [(164, 1), (48, 1)]
     again = unity_rl.train(run.path / "config.yaml", run_id="again", quiet=True)
     assert [path.read_bytes() for path in again.models] == [path.read_bytes() for path in run.models]
+
+
+def test_a_poca_file_resumes_the_mappo_run_that_it_once_made(cli):
+    text = "behaviors: {Ball: {trainer_type: poca, max_steps: %d, hyperparameters: {buffer_size: 24, batch_size: 12}}}"
+    Path("file.yaml").write_text(text % 48)
+    cli("train file.yaml --env=ball --num-areas=4 --algo mappo")
+    Path("file.yaml").write_text(text % 96)
+    assert "after 96 steps" in cli("train file.yaml --env=ball --num-areas=4 --resume")
+    assert RunFolder.find("ppo").config().brains["Ball"]["algo"] == "mappo"

@@ -15,8 +15,9 @@ from unity_rl.training.callbacks.evaluator import Evaluator
 from unity_rl.training.saving import load_trainers
 
 
-def test_a_behaviour_that_appears_late_is_evaluated_before_a_target_counts(monkeypatch, tmp_path):
-    player = Unruly(("Early", "Late"), entrance_gap=20)
+@pytest.mark.parametrize("gap", [20, 80])  # before the first evaluation, and after it
+def test_a_behaviour_that_appears_late_is_evaluated_before_a_target_counts(monkeypatch, tmp_path, gap):
+    player = Unruly(("Early", "Late"), entrance_gap=gap)
     run = train(monkeypatch, tmp_path, player, 4000, {"run.target_return": 0.1, "eval.every": 400})
     assert run.stopped_because == "target reached" and run.scores.keys() == {"Early", "Late"}
     assert unity_rl.evaluate(run).brains.keys() == {"Early", "Late"}

@@ -9,6 +9,7 @@ from unity_rl.algorithms.ppo.settings import PPOSettings
 from unity_rl.config import brains as routing
 from unity_rl.config.arguments import preset
 from unity_rl.config.loading import load_config
+from unity_rl.config.mlagents.behaviors import FORMER_NAMES
 from unity_rl.errors import BadInputError
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
@@ -120,7 +121,8 @@ def plans_for(saved: checkpoints.Checkpoint, given: Config, brains: Mapping[str,
 def _with_given_settings(plan: Plan, given: Config) -> Plan:
     settings = plan.settings
     for behavior in plan.team.role_of:
-        if (algo := routing.asked_algorithm(given, behavior)) not in (None, plan.algo):
+        algo = routing.asked_algorithm(given, behavior)
+        if algo not in (None, plan.algo) and FORMER_NAMES.get(algo or "") != plan.algo:
             raise _refuse(f"The algorithm of {behavior}", plan.algo, algo)
         asked = routing.settings_for(given, behavior, plan.algo)
         left_to_us = [key for key in settings.automatic_keys() if getattr(asked, key, None) is None]

@@ -27,7 +27,7 @@ def idle_settings(plan: Plan) -> Iterator[str]:
         (not any(spec.actions.continuous for spec in specs), _CONTINUOUS_KEYS, "it has no continuous action"),
         (
             not any(spec.actions.branches for spec in specs),
-            ["gumbel_temperature", "logit_penalty", "discrete_entropy"],
+            ["gumbel_temperature", "logit_penalty", "discrete_entropy", "discrete_entropy_start"],
             "it has no discrete action",
         ),
         (not has_images, ["random_shift"], "it has no camera or grid"),

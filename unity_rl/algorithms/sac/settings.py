@@ -45,6 +45,9 @@ class SoftSettings(ActorCriticSettings, HeldNoiseSettings, ReplaySettings):
         0.3, "That target at the start, from which it falls over the run; null keeps it constant.", lt=0.69
     )
     discrete_entropy: float = setting(0.3, "The target entropy of a branch, as a share of its most.", gt=0, lt=1)
+    discrete_entropy_start: float | None = setting(
+        None, "That share at the start, from which it falls over the run; null keeps it constant.", gt=0, lt=1
+    )
 
 
 class SACSettings(SoftSettings, LoneReplaySettings):
@@ -74,7 +77,8 @@ class MASACSettings(SoftSettings, TeamReplaySettings):
     entropy_in_values: bool = variant(SoftSettings, "entropy_in_values", False)
     # Teammates find what pays together only by straying far, and for some time.
     noise_correlation: float = variant(SoftSettings, "noise_correlation", 0.85)
-    discrete_entropy: float = variant(SoftSettings, "discrete_entropy", 0.6)
+    discrete_entropy_start: float | None = variant(SoftSettings, "discrete_entropy_start", 0.75)
+    discrete_entropy: float = variant(SoftSettings, "discrete_entropy", 0.05)  # so that they can rely on each other
     # A team gets few updates for each decision, so each moves further.
     actor_delay: Whole = variant(SoftSettings, "actor_delay", 1)
     actor_lr: float = variant(SoftSettings, "actor_lr", 3e-3)
@@ -82,4 +86,4 @@ class MASACSettings(SoftSettings, TeamReplaySettings):
     tau: float = variant(SoftSettings, "tau", 0.05)
 
     def _automatic(self, scale: Scale) -> dict[str, Any]:
-        return super()._automatic(scale) | {"update_every": float(max(1, min(scale.agents, scale.steps // 5000, 32)))}
+        return super()._automatic(scale) | {"update_every": float(max(1, min(scale.agents, scale.steps // 7500, 32)))}

@@ -169,12 +169,15 @@ class SAC(OffPolicyAlgorithm[SoftSettings]):
     def _target_entropy(self, head: Head, allowed: Tensor) -> Tensor:
         """The discrete target is a share of the most that the masks leave possible, so it can always be met."""
         wanted = torch.zeros(*allowed.shape[:-1], 2, device=self.device)
-        final, start = self.settings.continuous_entropy, self.settings.entropy_start
-        for_each = linear_schedule(final if start is None else start, final, 1, self.experience.furthest)
-        wanted[..., 0] = for_each * head.actions.continuous
+        settings = self.settings
+        wanted[..., 0] = self._falling(settings.entropy_start, settings.continuous_entropy) * head.actions.continuous
+        share = self._falling(settings.discrete_entropy_start, settings.discrete_entropy)
         for span in head.spans:
-            wanted[..., 1] += self.settings.discrete_entropy * allowed[..., span].sum(-1).log()
+            wanted[..., 1] += share * allowed[..., span].sum(-1).log()
         return wanted
+
+    def _falling(self, start: float | None, final: float) -> float:
+        return linear_schedule(final if start is None else start, final, 1, self.experience.furthest)
 
 
 def _sampled(head: Head, actions: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from unity_rl.settings.section import Key, Section, overlaid
 Values = dict[str, Any]
 
 UPSTREAM_TRAINERS = ("ppo", "sac", "poca")
-FORMER_NAMES = {"poca": "mappo"}  # `--algo mappo` has always taken a poca file with upstream's defaults
+FORMER_NAMES = {"poca": "mappo"}  # what ran such a file in 0.1: its runs and its `--algo` go on working
 UPSTREAM_SAVE_STEPS = 20_000
 UPSTREAM_SELF_PLAY = {"save_steps": UPSTREAM_SAVE_STEPS, "swap_steps": 2000, "opponents": "uniform"}
 # Each upstream hyperparameter goes to those of its keys that the algorithm has.

@@ -4,10 +4,13 @@ import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from statistics import fmean
 
 from unity_rl.adapters.base import Env
 from unity_rl.algorithms.base import Metrics
+from unity_rl.config import brains as routing
+from unity_rl.evaluation.play import play
 from unity_rl.evaluation.scores import Evaluation, Player, Score, beats, run_evaluation
 from unity_rl.files import Spared
 from unity_rl.runs.migrations import Json
@@ -18,6 +21,7 @@ from unity_rl.training.team_trainer import TeamTrainer
 
 log = logging.getLogger(__name__)
 USUAL_CAP, LEAST_PATIENCE = 50_000, 3000  # decisions
+WATCHED_EXCHANGES = 200
 LONG_EPISODE = 200  # one that has gone on for this many may have no end
 Scores = dict[str, Score]  # by brain
 
@@ -40,7 +44,7 @@ class Evaluator(Callback):
         self._env, self._settings = env, self.group.config.eval
         self.evaluated_at: int = self.saved.get("at", 0)
         self._steps_spent: int = self.saved.get("steps", 0)
-        self._next_consideration = 0
+        self._next_consideration = self._latest_cost = 0
         self._resumed = bool(self.saved)
         self._unjudged: set[str] = set()  # behaviours whose latest evaluation could not judge them
         self._spared = Spared("Without an export there is no evaluation; training goes on.")
@@ -66,7 +70,7 @@ class Evaluator(Callback):
         assert self._env
         with self.runner.interrupts.allowed():
             evaluation = run_evaluation(self._env, player, self._episodes(), self._cap(), expected, self._patience())
-        self._steps_spent += evaluation.steps
+        self._steps_spent, self._latest_cost = self._steps_spent + evaluation.steps, evaluation.steps
         self.runner.wants_reset = True
         return evaluation
 
@@ -97,7 +101,7 @@ class Evaluator(Callback):
             callback.on_evaluation(evaluation, scalars)
         if self._env:
             scores = {trainer: self._judged(trainer, evaluation) for trainer in group.trainers}
-            if self._reaches_target(list(scores.values())):
+            if self._reaches_target(list(scores.values())) and not self._others_may_come(evaluation):
                 runner.stop_reason = "target reached"
             self._keep_best({trainer: own for trainer, own in scores.items() if own}, figures)
             self._keep_latest([trainer for trainer, own in scores.items() if not own], evaluation, figures)
@@ -127,6 +131,17 @@ class Evaluator(Callback):
             return False
         reached = all(score.mean >= target for own in scores for score in own.values())
         return reached and all(callback.allows_early_stop() for callback in self.runner.callbacks)
+
+    def _others_may_come(self, evaluation: Evaluation) -> bool:
+        """A behaviour can first appear some time after a reset, so a target waits until that much has been seen."""
+        assert self._env
+        group, watched = self.group, max(evaluation.steps, self.group.steps - self.evaluated_at)
+        if watched < WATCHED_EXCHANGES * self._agents():
+            with self.runner.interrupts.allowed():
+                exchanges = islice(play(self._env, group.policy(self._env).act), WATCHED_EXCHANGES)
+                self._steps_spent += sum(exchange.step.decision_count for exchange in exchanges)
+        others = set(map(behavior_of, self._env.brains)).difference(group.trained)
+        return any(not routing.frozen_model(group.config, behavior) for behavior in others)
 
     def _keep_best(self, scores: Mapping[TeamTrainer, Scores], figures: Mapping[str, float]) -> None:
         def held(trainer: TeamTrainer) -> Collection[Score]:
@@ -173,16 +188,18 @@ class Evaluator(Callback):
         recent = [list(episodes)[-20:] for episodes in self.runner.episodes.recent.values()]
         target = self.group.config.run.target_return
         promising = target is not None and recent and all(fmean(total for total, _ in own) >= target for own in recent)
-        cost = self._cap() if self._unjudged else min(self._cost(self._episode_length()), self._cap())
+        cost = min(max(self._cost(self._episode_length()), self._latest_cost), self._cap())
         # An evaluation resets the scene, so it must also leave training episodes the time to end.
         advance = 0 if target is None else length / 8  # an early success saves the rest of the run
         spare = self._steps_spent + cost <= min(steps / 4 + advance, length / 4) and since >= 2 * cost
         return spare and steps + cost < length and (bool(promising) or since >= length / 20)
 
+    def _agents(self) -> int:
+        return sum(trainer.plan.instances * trainer.team.size * trainer.plan.sides for trainer in self.group.trainers)
+
     def _cost(self, episode_length: int) -> int:
         """The decisions that an evaluation takes."""
-        agents = sum(trainer.plan.instances * trainer.team.size * trainer.plan.sides for trainer in self.group.trainers)
-        return math.ceil(self._episodes() * len(self.group.brains) / agents) * agents * episode_length
+        return math.ceil(self._episodes() * len(self.group.brains) / self._agents()) * self._agents() * episode_length
 
     def _cap(self) -> int:
         """Room for whole episodes where any has ended, and for far longer ones, since a policy may outlast them all."""

@@ -76,7 +76,8 @@ class Reporter(Callback):
 
     def on_evaluation(self, evaluation: Evaluation, scalars: Scalars) -> None:
         with self._spared:
-            for brain, score in evaluation.judged.items():
+            asked_to_cut = self.group.config.eval.max_steps
+            for brain, score in (evaluation.brains if asked_to_cut else evaluation.judged).items():
                 self._metrics.add(self.group.steps, self.seconds, brain, "eval", score.mean, score.length)
             for behavior, own in scalars.items():
                 self._board.scalars(safe_name(behavior), self.group.steps, {tag: float(v) for tag, v in own.items()})
