@@ -30,6 +30,4 @@ if __name__ == "__main__":
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for algo in sys.argv[1:] or ["masac", "maddpg", "poca"]:
             (small, small_peak), (large, large_peak) = pool.map(measure, [algo] * 2, (6, 64))
-            print(
-                f"{algo}: {small:.0f} and {large:.0f} µs ({large / small:.1f}x); {small_peak:.0f} and {large_peak:.0f} MB"
-            )
+            print(f"{algo}: {small:.0f} and {large:.0f} µs; {small_peak:.0f} and {large_peak:.0f} MB")

@@ -21,13 +21,13 @@ from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.runs import resuming
 from unity_rl.runs.checkpoints import Checkpoint
+from unity_rl.runs.idle_settings import idle_settings
 from unity_rl.runs.plan import Plan
 from unity_rl.runs.saver import Saver, TrainerState
 from unity_rl.settings.config import Config
 from unity_rl.spec import Actions, BrainSpec, Step, behavior_of
 from unity_rl.training import planning
 from unity_rl.training.demonstrations import load_demonstrations
-from unity_rl.training.idle_settings import idle_settings
 from unity_rl.training.saving import load_trainer, state_of
 from unity_rl.training.self_play.turns import SelfPlay
 from unity_rl.training.step_counter import StepCounter

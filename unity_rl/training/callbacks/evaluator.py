@@ -1,7 +1,6 @@
 """Scores the exported policies from time to time, keeps the best, and stops a run at its target."""
 
 import logging
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -15,14 +14,12 @@ from unity_rl.evaluation.scores import Evaluation, Player, Score, beats, run_eva
 from unity_rl.files import Spared
 from unity_rl.runs.migrations import Json
 from unity_rl.spec import behavior_of
-from unity_rl.training.imitation import NoScene
+from unity_rl.training.callbacks.evaluation_budget import EvaluationBudget
 from unity_rl.training.runner import Callback, Runner
 from unity_rl.training.team_trainer import TeamTrainer
 
 log = logging.getLogger(__name__)
-USUAL_CAP, LEAST_PATIENCE = 50_000, 3000  # decisions
 WATCHED_EXCHANGES = 200
-LONG_EPISODE = 200  # one that has gone on for this many may have no end
 Scores = dict[str, Score]  # by brain
 
 
@@ -35,7 +32,7 @@ def _mean(scores: Scores) -> float:
 
 
 class Evaluator(Callback):
-    """A policy becomes the best by beating the holder by more than luck. The last one is the holder's to beat."""
+    """A policy must beat the holder by more than luck, but at a run's end the holder must beat the last policy."""
 
     name = "evaluation"
 
@@ -43,8 +40,7 @@ class Evaluator(Callback):
         super().__init__(runner)
         self._env, self._settings = env, self.group.config.eval
         self.evaluated_at: int = self.saved.get("at", 0)
-        self._steps_spent: int = self.saved.get("steps", 0)
-        self._next_consideration = self._latest_cost = 0
+        self._budget = EvaluationBudget(runner, self.saved.get("steps", 0))
         self._resumed = bool(self.saved)
         self._unjudged: set[str] = set()  # behaviours whose latest evaluation could not judge them
         self._spared = Spared("Without an export there is no evaluation; training goes on.")
@@ -53,11 +49,11 @@ class Evaluator(Callback):
         for trainer in self.group.trainers if self.evaluated_at != self.group.steps else ():
             if trainer.best and not all(score.is_whole for score in trainer.best.brains.values()):
                 trainer.best = None  # it was only the latest, and no longer is
-        return {"at": self.evaluated_at, "steps": self._steps_spent}
+        return {"at": self.evaluated_at, "steps": self._budget.spent}
 
     def on_step(self) -> None:
         self._score_again_after_resuming()
-        if self.runner.stop_reason or self._is_due():
+        if self.runner.stop_reason or self._budget.is_due(self.group.steps - self.evaluated_at):
             self._evaluate({})
 
     def _score_again_after_resuming(self) -> None:
@@ -68,9 +64,10 @@ class Evaluator(Callback):
 
     def play(self, player: Player, expected: Collection[str] = ()) -> Evaluation:
         assert self._env
+        budget = self._budget
         with self.runner.interrupts.allowed():
-            evaluation = run_evaluation(self._env, player, self._episodes(), self._cap(), expected, self._patience())
-        self._steps_spent, self._latest_cost = self._steps_spent + evaluation.steps, evaluation.steps
+            evaluation = run_evaluation(self._env, player, budget.episodes, budget.cap, expected, budget.patience)
+        budget.pay(evaluation.steps)
         self.runner.wants_reset = True
         return evaluation
 
@@ -136,10 +133,10 @@ class Evaluator(Callback):
         """A behaviour can first appear some time after a reset, so a target waits until that much has been seen."""
         assert self._env
         group, watched = self.group, max(evaluation.steps, self.group.steps - self.evaluated_at)
-        if watched < WATCHED_EXCHANGES * self._agents():
+        if watched < WATCHED_EXCHANGES * self._budget.agents:
             with self.runner.interrupts.allowed():
                 exchanges = islice(play(self._env, group.policy(self._env).act), WATCHED_EXCHANGES)
-                self._steps_spent += sum(exchange.step.decision_count for exchange in exchanges)
+                self._budget.spent += sum(exchange.step.decision_count for exchange in exchanges)
         others = set(map(behavior_of, self._env.brains)).difference(group.trained)
         return any(not routing.frozen_model(group.config, behavior) for behavior in others)
 
@@ -177,48 +174,3 @@ class Evaluator(Callback):
                 continue
             if not best or not all(score.is_whole for score in best.brains.values()) or _mean(own) > max(best.score, 0):
                 trainer.keep_as_best(_mean(own), own, figures)
-
-    def _is_due(self) -> bool:
-        steps, since, length = self.group.steps, self.group.steps - self.evaluated_at, self.group.counter.length
-        if self._settings.every:
-            return since >= self._settings.every
-        if steps < self._next_consideration or not self.runner.episodes.count:
-            return False
-        self._next_consideration = steps + min(length // 100, 500)
-        recent = [list(episodes)[-20:] for episodes in self.runner.episodes.recent.values()]
-        target = self.group.config.run.target_return
-        promising = target is not None and recent and all(fmean(total for total, _ in own) >= target for own in recent)
-        cost = min(max(self._cost(self._episode_length()), self._latest_cost), self._cap())
-        # An evaluation resets the scene, so it must also leave training episodes the time to end.
-        advance = 0 if target is None else length / 8  # an early success saves the rest of the run
-        spare = self._steps_spent + cost <= min(steps / 4 + advance, length / 4) and since >= 2 * cost
-        return spare and steps + cost < length and (bool(promising) or since >= length / 20)
-
-    def _agents(self) -> int:
-        return sum(trainer.plan.instances * trainer.team.size * trainer.plan.sides for trainer in self.group.trainers)
-
-    def _cost(self, episode_length: int) -> int:
-        """The decisions that an evaluation takes."""
-        return math.ceil(self._episodes() * len(self.group.brains) / self._agents()) * self._agents() * episode_length
-
-    def _cap(self) -> int:
-        """Room for whole episodes where any has ended, and for far longer ones, since a policy may outlast them all."""
-        ended = [length for own in self.runner.episodes.recent.values() for _, length in own]
-        cost = self._cost(max(ended, default=LONG_EPISODE))
-        usual = min(USUAL_CAP, 100 * cost)
-        return self._settings.max_steps or max(self.group.counter.length // 5, usual, 3 * cost if ended else 0)
-
-    def _patience(self) -> float:
-        """Until the run has seen an episode end, waiting for one takes only its share."""
-        if self._settings.max_steps or self.runner.episodes.count or isinstance(self.runner.env, NoScene):
-            return math.inf
-        return max(self.group.counter.length // 5, LEAST_PATIENCE * (self._episode_length() < LONG_EPISODE))
-
-    def _episode_length(self) -> int:
-        """The longest so far, those still running included."""
-        return max(1, *(trainer.experience.longest_episode for trainer in self.group.trainers))
-
-    def _episodes(self) -> int:
-        """The more there are, the less luck decides which policy is best. One evaluation may take 1% of the run."""
-        affordable = self.group.counter.length / 100 / self._episode_length() / len(self.group.brains)
-        return self._settings.episodes or int(min(max(affordable, 10), 100))

@@ -7,7 +7,7 @@ from unity_rl.adapters.opening import is_foreign
 from unity_rl.errors import UnityRLError
 from unity_rl.evaluation.gifs import record_run_gif
 from unity_rl.evaluation.scores import Evaluation
-from unity_rl.files import unless_held
+from unity_rl.files import Spared, unless_held
 from unity_rl.scenes import SCENES
 from unity_rl.training.runner import Callback, Runner, Scalars
 
@@ -18,6 +18,7 @@ class Gifs(Callback):
     def __init__(self, runner: Runner, env: Env) -> None:
         super().__init__(runner)
         self._env, self._is_due = env, False
+        self._spared = Spared("That GIF is left out.")
 
     def on_evaluation(self, evaluation: Evaluation, scalars: Scalars) -> None:
         self._is_due = self.group.config.gif.every_evaluation
@@ -26,7 +27,8 @@ class Gifs(Callback):
         """Once the evaluation is logged and its best policy kept, so that a failed or interrupted GIF costs neither."""
         if self._is_due:
             self._is_due = False
-            self._record(f"gifs/{self.group.steps:09d}.gif", best=False)
+            with self._spared:
+                self._record(f"gifs/{self.group.steps:09d}.gif", best=False)
             self.runner.time_split.lap("evaluation")
 
     def on_end(self, failed: bool) -> None:
