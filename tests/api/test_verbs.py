@@ -170,6 +170,11 @@ def test_the_step_cap_counts_an_endless_episode_with_its_return_so_far():
     assert (score.episodes, score.mean, score.unfinished, evaluation.steps) == (2, 11, 1, 40)
 
 
+def test_an_episode_that_outlasts_all_before_it_is_not_left_out():
+    env = Staggered([2, 10**9], [2])
+    assert run_evaluation(env, env.policy, episodes=4, max_steps=40).brains["Staggered"].unfinished == 1
+
+
 @pytest.mark.parametrize(("above", "returns"), [(None, [9]), (3, [9, 5])])
 def test_a_recording_keeps_the_best_episode_or_those_above_a_score(above, returns):
     env = Staggered([3, 9, 5, 20], [10**9])

@@ -49,3 +49,8 @@ def test_an_empty_or_runaway_file_is_refused(tmp_path, text, said):
     (file := tmp_path / "run.yaml").write_text(text)
     with pytest.raises(BadInputError, match=said):
         load_config(file)
+
+
+def test_tuning_self_play_leaves_it_off_where_the_file_turns_it_off():
+    config = load_config({"brains": {"A": {"self_play": "false"}}}, {"agent.self_play.window": 5})
+    assert routing.regime_of(config, "A").self_play is None and routing.regime_of(config, "B").self_play.window == 5

@@ -9,6 +9,7 @@ from tests.unruly import Unruly, train
 from unity_rl.adapters.vanishing import Vanishing
 from unity_rl.evaluation.scores import Evaluation, Score
 from unity_rl.runs import checkpoints
+from unity_rl.runs.comparing import best_score
 from unity_rl.runs.folder import RunFolder
 from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, Step
 from unity_rl.training.callbacks.evaluator import Evaluator
@@ -41,6 +42,16 @@ def test_endless_episodes_give_no_score_and_a_short_evaluation(monkeypatch, tmp_
     assert "could not judge Echo: its episodes did not end" in caplog.text
     assert run.models[0].read_bytes() == (run.path / "final/Echo.onnx").read_bytes()
     assert ",eval," not in (run.path / "metrics.csv").read_text()
+
+
+def test_one_endless_behaviour_does_not_hold_up_the_others(monkeypatch, tmp_path):
+    class Refereed(Unruly):
+        def _report(self, brain):
+            self.length = 10**9 if brain == "Referee" else 5
+            return super()._report(brain)
+
+    run = train(monkeypatch, tmp_path, player := Refereed(("Echo", "Referee")), 4000)
+    assert [score.is_whole for score in run.scores.values()] == [True, False] and player.decisions < 8000
 
 
 def test_vanished_agents_are_let_go_with_one_warning(monkeypatch, tmp_path, caplog):
@@ -99,14 +110,16 @@ def test_the_old_best_is_scored_again_in_the_scene_as_it_is_now(monkeypatch, tmp
 def test_an_old_best_that_cannot_be_scored_again_is_not_quoted(monkeypatch, tmp_path):
     assert train(monkeypatch, tmp_path, Unruly(), 600).scores
     run = train(monkeypatch, tmp_path, Unruly(length=10**9), 700, {"eval.max_steps": 16}, resume=True)
-    assert run.scores == {}
+    assert run.scores == {} and best_score(RunFolder(run.path)) is None
+    assert train(monkeypatch, tmp_path, Unruly(), 700, resume=True).scores == {}
 
 
-def test_a_policy_that_no_longer_fails_is_handed_over(monkeypatch, tmp_path):
+def test_an_unjudged_policy_replaces_no_holder_but_is_pointed_out(monkeypatch, tmp_path, caplog):
     told = iter([Score(20, 1, 8, 20, 0, error=0.3), Score(500, 0, 8, 500, 8)])
     monkeypatch.setattr(Evaluator, "play", lambda *_: Evaluation({"Echo": next(told)}, {}, 0))
     run = train(monkeypatch, tmp_path, Unruly(), 800, {"eval.every": 400, "agent.rollout_size": 128})
-    assert run.models[0].read_bytes() == (run.path / "final/Echo.onnx").read_bytes() and run.scores["Echo"].unfinished
+    assert run.models[0].read_bytes() != (run.path / "final/Echo.onnx").read_bytes()
+    assert run.scores["Echo"].mean == 20 and "It may be the better" in caplog.text
 
 
 def trainer_of(run):

@@ -106,7 +106,9 @@ def _reaching_into_brains(values: Mapping[str, Any], given: Mapping[Key, Any]) -
     brains = values.get("brains")
     for key, value in given.items():
         for name, own in brains.items() if isinstance(brains, dict) and key[0] == "agent" and key[1:] else ():
-            if isinstance(own, dict) and key[1] in own and key[1] not in ("policy", "frozen"):
+            if not isinstance(own, dict) or key[1] not in own or key[1] in ("policy", "frozen"):
+                continue
+            if not key[2:] or str(own[key[1]]).lower() not in ("false", "none"):  # tuning a section does not turn it on
                 yield ("brains", name, *key[1:]), value
 
 

@@ -118,18 +118,30 @@ class _Tally:
                 self._trial_of[agent] = self._open_trials.setdefault(group, object()) if group else object()
 
     def score(self, tracker: EpisodeTracker) -> Score:
-        # An agent that has finished an episode has had its say; only one that never did is judged unfinished.
-        cut = [agent for agent, slot in self.running.items() if self._started[slot] == 1]
+        # An agent that has finished an episode has had its say, unless it is now in a longer one than any that ended.
+        longest = max((episode.length for episode in self.episodes), default=0)
+        cut = [
+            agent
+            for agent, slot in self.running.items()
+            if self._started[slot] == 1 or tracker.so_far(self._name, agent).length > longest
+        ]
         episodes = self.episodes + [tracker.so_far(self._name, agent) for agent in cut]
         return Score.of(episodes, len(cut), [*self._trials, *map(self._trial_of.__getitem__, cut)])
 
 
 def run_evaluation(
-    env: Env, policy: Player, episodes: int, max_steps: int, expected: Collection[str] = (), patience: float = math.inf
+    env: Env,
+    policy: Player,
+    episodes: int,
+    max_steps: int,
+    expected: Collection[str] = (),
+    patience: float = math.inf,
+    ending: Collection[str] = (),
 ) -> Evaluation:
     """Resets `env`, and leaves it in need of another reset.
 
-    It waits for the `expected` behaviours to appear, and gives up after `patience` decisions if no episode has ended.
+    It waits for the `expected` behaviours to appear, but only for `patience` decisions on a brain whose episodes
+    have not ended yet, and that is not among those known to be `ending`.
     """
     result_tracker, steps = ResultTracker(), 0
     tallies: dict[str, _Tally] = {}
@@ -144,9 +156,11 @@ def run_evaluation(
             tally.update(step, exchange.ended, results)
         for stat in step.stats:
             stats.setdefault(stat.name, []).append(stat.value)
-        complete = tallies and all(tally.complete for tally in tallies.values())
-        patience = math.inf if exchange.ended else patience
-        if steps >= min(max_steps, patience) or (complete and set(expected) <= set(map(behavior_of, tallies))):
+        awaited = {behavior_of(brain) for brain, tally in tallies.items() if not tally.complete}
+        awaited |= set(expected).difference(map(behavior_of, tallies))
+        if steps >= patience:
+            awaited &= {behavior_of(brain) for brain in (*ending, *(b for b in tallies if tallies[b].episodes))}
+        if steps >= max_steps or (not awaited and (tallies or steps >= patience)):
             break
         steps += step.decision_count
     scores = {brain: tally.score(exchange.episodes) for brain, tally in tallies.items()}

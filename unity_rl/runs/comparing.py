@@ -63,7 +63,7 @@ def best_score(run: RunFolder) -> tuple[float, int] | None:
     Under self-play a return depends on the opponent, so the score is the points against the run's untrained policy.
     """
     state = _newest_state(run)
-    scores = [trainer["best"]["score"] for trainer in state["trainers"] if trainer["best"]]
+    scores = [own["best"]["score"] for own in state["trainers"] if own["best"] and not own["best"].get("stale")]
     if matches := [own["first"] for own in run.status().get("against", {}).values() if "first" in own]:
         scores = [rates["win"] + rates["draw"] / 2 for rates in matches]
     return (fmean(scores), state["steps"]) if scores and state["trainers"] else None

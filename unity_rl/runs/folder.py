@@ -40,7 +40,7 @@ _CHECKPOINTS = [
     *(SEGMENT_FILES, OPPONENT_FILES, "*/.*.partial"),
 ]
 _REPORTS = [
-    *("metrics.csv", "rewards.png", "episode.gif", f"gifs/{'[0-9]' * 9}*.gif", "config.yaml", STATUS, ".*.partial"),
+    *("metrics.csv", "rewards.png", "episode.gif", f"gifs/{'[0-9]' * 9}*.gif", STATUS, ".*.partial"),
     "tensorboard/*/events.out.tfevents.*.unity-rl",
 ]
 
@@ -150,7 +150,7 @@ class RunFolder:
         return has_episodes or any(self.path.glob("*.onnx")) or any(self.final.glob("*.onnx"))
 
     def clear(self) -> None:
-        """Remove what a run wrote, checkpoints first, and nothing else. The manifest and the logs stay."""
+        """Remove what a run wrote, checkpoints first, and nothing else. Its manifest, settings and logs stay."""
         remove(self.path, [f"{self.checkpoints.name}/{pattern}" for pattern in _CHECKPOINTS])
         models: list[str] = []
         with contextlib.suppress(BadInputError, KeyError):  # without a whole manifest, no model is known to be ours

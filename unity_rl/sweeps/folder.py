@@ -107,7 +107,9 @@ class SweepFolder:
         self.clear_best()
         for manifest in list(self.path.glob(f"{TRIALS}/run.json")):
             RunFolder(manifest.parent).clear()
-        in_runs = (f"{TRIALS}/{name}" for name in ("run.json", LOCK, "logs/trainer.log", "logs/player-*"))
+        in_runs = (
+            f"{TRIALS}/{name}" for name in ("run.json", "config.yaml", LOCK, "logs/trainer.log", "logs/player-*")
+        )
         remove(self.path, ["results.csv", "rewards.png", f"trials/{TRIALS}.*", *in_runs])
 
     def _check_claim(self, force: bool, resume: bool) -> None:

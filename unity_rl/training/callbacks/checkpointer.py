@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from unity_rl.config.arguments import as_resolved
-from unity_rl.errors import RunError, UnityRLError
+from unity_rl.errors import FileHeldError, RunError, UnityRLError
 from unity_rl.files import Spared, unless_held
 from unity_rl.runs.folder import RunFolder, model_files, write_models
 from unity_rl.runs.plan import Plan
@@ -18,6 +18,8 @@ from unity_rl.training.runner import Callback, Runner
 from unity_rl.training.team_trainer import TeamTrainer
 
 log = logging.getLogger(__name__)
+NOT_SAVED = "The latest state is not saved, so the checkpoint before it stands."
+LAST_TRIES = 10  # of the final save, which has no next one to wait for
 EXPORT_FAILED = "That model is out of date until an export succeeds. The weights are saved."
 
 
@@ -72,7 +74,7 @@ class Checkpointer(Callback):
         except (UnityRLError, OSError):
             if not failed:
                 raise
-            log.info("The latest state is not saved, so the checkpoint before it stands.")
+            log.info(NOT_SAVED)
         if failed:
             log.info(f"The policies learnt so far are in {self.runner.folder.path}. --resume goes on from there.")
 
@@ -82,8 +84,13 @@ class Checkpointer(Callback):
             with unless_held():
                 self._describe()
         states = {callback.name: callback.state() for callback in runner.callbacks if callback.name}
-        with unless_held():
-            group.save(self._saver, episodes=runner.episodes.state(), callbacks=states)
+        for tries_left in reversed(range(LAST_TRIES if runner.stop_reason else 1)):
+            try:
+                group.save(self._saver, episodes=runner.episodes.state(), callbacks=states)
+                break
+            except FileHeldError as error:
+                if not tries_left:
+                    log.warning(f"{error} {NOT_SAVED if runner.stop_reason else 'The next save tries again.'}")
         with self._spared_status:
             folder.write_status(runner.status())
         self.models, self.export_failure = write_run_models(

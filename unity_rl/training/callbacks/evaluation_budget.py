@@ -54,8 +54,8 @@ class EvaluationBudget:
 
     @property
     def patience(self) -> float:
-        """Until the run has seen an episode end, waiting for one takes only its share."""
-        if self._settings.max_steps or self._runner.episodes.count or isinstance(self._runner.env, NoScene):
+        """Waiting for a brain whose episodes have never been seen to end takes only a share of the run."""
+        if self._settings.max_steps or isinstance(self._runner.env, NoScene):
             return math.inf
         return max(self._group.counter.length // 5, LEAST_PATIENCE * (self._episode_length < LONG_EPISODE))
 

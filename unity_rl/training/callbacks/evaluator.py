@@ -66,7 +66,9 @@ class Evaluator(Callback):
         assert self._env
         budget = self._budget
         with self.runner.interrupts.allowed():
-            evaluation = run_evaluation(self._env, player, budget.episodes, budget.cap, expected, budget.patience)
+            evaluation = run_evaluation(
+                self._env, player, budget.episodes, budget.cap, expected, budget.patience, self.runner.episodes.recent
+            )
         budget.pay(evaluation.steps)
         self.runner.wants_reset = True
         return evaluation
@@ -164,13 +166,15 @@ class Evaluator(Callback):
     def _keep_latest(
         self, trainers: Sequence[TeamTrainer], evaluation: Evaluation, figures: Mapping[str, float]
     ) -> None:
-        """For those that could not be judged. A holder that was stays, unless it has been outlasted.
-
-        Where only failure ends an episode, a policy that no longer fails cannot be judged, and yet is the better.
-        """
+        """For those that could not be judged. A holder that was judged stays."""
         for trainer in trainers:
             own, best = _scores_of(trainer, evaluation.brains), trainer.best
             if not own or set(map(behavior_of, own)) != trainer.team.role_of.keys():
                 continue
-            if not best or not all(score.is_whole for score in best.brains.values()) or _mean(own) > max(best.score, 0):
+            if not best or not all(score.is_whole for score in best.brains.values()):
                 trainer.keep_as_best(_mean(own), own, figures)
+            elif self.runner.stop_reason and _mean(own) > best.score:  # as where only failure ends an episode
+                log.warning(
+                    f"The last policy of {' + '.join(trainer.team.role_of)} earned more in unfinished episodes than "
+                    f"the one handed over did in whole ones. It may be the better: it is in {self.runner.folder.final}."
+                )
