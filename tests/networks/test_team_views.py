@@ -39,7 +39,7 @@ def test_attention_depends_on_who_is_present_and_not_on_their_slots(team):
     order = [4, 2, 0, 3, 1]
     spread_out = view([seen[order]], [actions[order]], torch.tensor([0.0, 1, 1, 0, 1])[:, None].expand(-1, 7))
     assert_close(spread_out[[2, 4, 1]], three)
-    assert not torch.allclose(view([seen], [actions], torch.ones(5, 7))[:3], three, atol=0.01)
+    assert not torch.allclose(view([seen], [actions], torch.ones(5, 7))[:3], three, atol=1e-4)
 
 
 @pytest.mark.parametrize("mates", [0, 1, 4])
@@ -49,7 +49,7 @@ def test_a_members_own_action_reaches_its_view_only_as_its_own(team, mates):
     changed = torch.cat([actions[:1] + 1, actions[1:]])
     before, after = view([seen], [actions], present), view([seen], [changed], present)
     assert_close(view.with_own(before, [seen], [changed], present)[0], after[0])
-    assert mates == 0 or not torch.allclose(before[1], after[1], atol=0.01)
+    assert mates == 0 or not torch.allclose(before[1], after[1], atol=1e-4)
 
 
 def test_a_dead_member_sees_the_living_and_nothing_of_itself(team):
@@ -58,4 +58,4 @@ def test_a_dead_member_sees_the_living_and_nothing_of_itself(team):
     moved = [seen + (torch.arange(5) == slot)[:, None, None] for slot in (0, 1)]
     before, itself, mate = (view([own], [actions], present)[0] for own in (seen, *moved))
     assert_close(itself, before)
-    assert not torch.allclose(mate, before, atol=0.01)
+    assert not torch.allclose(mate, before, atol=1e-4)

@@ -69,7 +69,8 @@ def as_resolved(config: Config, trained: Mapping[str, Mapping[str, Any]]) -> dic
     first, *rest = trained.values()
     if all(other == first for other in rest) and not (config.brains.keys() - trained.keys()):
         regime = {key: value for key, value in values["agent"].items() if key in routing.Regime.model_fields}
-        return values | {"agent": dict(first) | regime}
+        brains = {name: {k: first.get(k, v) for k, v in own.items()} for name, own in values["brains"].items()}
+        return values | {"agent": dict(first) | regime, "brains": brains}
     others = values["brains"].get(routing.OTHERS, {})
     brains = {name: values["brains"].get(name, others) | dict(settings) for name, settings in trained.items()}
     return values | {"brains": values["brains"] | brains}
