@@ -15,7 +15,7 @@ import unity_rl
 from unity_rl.algorithms import ALGORITHMS
 from unity_rl.experience.team import Role, Team
 from unity_rl.runs.plan import Plan
-from unity_rl.settings.agent import Scale
+from unity_rl.settings.agent import LEAST_SIDE, Scale
 from unity_rl.spec import ActionSpec, BrainSpec, Records, SensorSpec, policy_inputs
 from unity_rl.training.storage import Resources
 from unity_rl.training.team_trainer import TeamTrainer
@@ -32,6 +32,8 @@ SENSORS = {
     "buffer": (BUFFER,),
     "mix": (BUFFER, ODD_IMAGE, RAYS, RECORDING, SensorSpec("grid", (2, 5, 5)), VECTOR),
     "recording": (RECORDING, VECTOR),
+    **{name: (SensorSpec("camera", (3, side + 1, side + 2), pixels=True), VECTOR) for name, side in LEAST_SIDE.items()},
+    "goals": (RAYS, SensorSpec("goal", (3,), goal=True), SensorSpec("grid", (2, 5, 5), goal=True), VECTOR),
 }
 ACTIONS = {
     "continuous": ActionSpec(3),
@@ -58,6 +60,8 @@ SAMPLES = [  # algorithm, sensors, actions, format, settings
     ("mappo", "recording", "branches", 3, {}),
     ("ppo", "vector", "discrete", 3, {"memory": {"sequence_length": 4}}),
     ("mappo", "mix", "hybrid", 3, {"memory": {"size": 10, "sequence_length": 4}, "actors": "per_agent"}),
+    *(("ppo", name, "hybrid", 3, {"visual_encoder": name}) for name in LEAST_SIDE),
+    ("sac", "goals", "hybrid", 3, {}),
     ("inverse-q", "vectors", "branches", 3, {}),
     ("ddpg", "vectors", "continuous", 2, {}),
     ("dqn", "recording", "branches", 2, {}),

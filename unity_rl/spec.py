@@ -70,6 +70,7 @@ class SensorSpec:
     shape: tuple[int, ...]
     pixels: bool = False  # values are multiples of 1/255 in [0, 1], so a byte holds each
     record_only: bool = False
+    goal: bool = False  # Unity's observation type Goal Signal
 
     @property
     def kind(self) -> str:
@@ -82,7 +83,8 @@ class SensorSpec:
         return name.endswith("-onehot") or ("grid" in name and "camera" not in name and "texture" not in name)
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.kind} {'x'.join(map(str, self.shape))}{', recording only' * self.record_only})"
+        marks = ", recording only" * self.record_only + ", goal" * self.goal
+        return f"{self.name} ({self.kind} {'x'.join(map(str, self.shape))}{marks})"
 
 
 @dataclass(frozen=True)

@@ -237,8 +237,11 @@ def test_a_run_starts_from_anothers_networks(signal, part):
     run = train("signal", {f"agent.init_{part}": signal, "agent.warmup_steps": 1000}, steps=24, seed=2)
     ours, theirs = weights(run), weights(signal)
     assert [name for name in ours if torch.equal(ours[name], theirs[name])] == [part]
-    with pytest.raises(unity_rl.BadInputError, match="do not fit"):
-        train("signal", {f"agent.init_{part}": signal, f"agent.{part[:-1]}_layers": [8]})
+
+
+def test_critics_that_were_asked_for_alone_must_fit(signal):
+    with pytest.raises(unity_rl.BadInputError, match="no critic that fits"):
+        train("signal", {"agent.init_critics": signal, "agent.critic_layers": [8]})
 
 
 def test_a_frozen_brain_is_played_by_its_file_and_not_trained(signal):

@@ -140,15 +140,19 @@ def test_memory_signals_and_cloning_are_translated(load):
     )
 
 
-@pytest.mark.parametrize(
-    ("block", "key"),
-    [
-        ("trainer_type: td3, network_settings: {memory: {}}", "network_settings.memory"),
-        ("reward_signals: {extrinsic: {}, rnd: {gamma: 0.5}}", "rnd.gamma"),
-        ("reward_signals: {gail: {demo_path: a.demo, use_vail: true}}", "gail.use_vail"),
-    ],
-)
-def test_forms_of_them_that_we_lack_are_refused_by_name(load, block, key):
+def test_a_signal_keeps_its_own_discount_and_bottleneck(load):
+    signals = "{extrinsic: {}, rnd: {gamma: 0.5}, gail: {demo_path: a.demo, use_vail: true}}"
+    own = load(f"behaviors: {{A: {{reward_signals: {signals}}}}}").config.brains["A"]
+    assert (own["gamma"], own["rnd"]["gamma"], own["gail"].get("gamma"), own["gail"]["use_vail"]) == (
+        0.99,
+        0.5,
+        None,
+        True,
+    )
+
+
+def test_what_we_lack_is_refused_by_name(load):
+    block, key = "trainer_type: td3, network_settings: {memory: {}}", "network_settings.memory"
     with pytest.raises(BadInputError, match=f"{key} is not supported"):
         load(f"behaviors: {{A: {{{block}}}}}")
     assert key in said(load(f"behaviors: {{A: {{{block}}}}}", run__ignore_unsupported=True), logging.WARNING)
@@ -252,23 +256,6 @@ def test_the_editor_lets_launch_settings_pass_with_a_note(load):
 
 
 @pytest.mark.parametrize(
-    ("key", "value"),
-    [
-        (("hyperparameters", "shared_critic"), True),
-        (("network_settings", "vis_encode_type"), "resnet"),
-        (("init_path",), "checkpoint.pt"),
-    ],
-)
-def test_what_would_change_the_learning_is_refused_by_name(load, key, value):
-    for part in reversed(key):
-        value = {part: value}
-    text, name = yaml.safe_dump({"behaviors": {"A": value}}), f"behaviors.A.{'.'.join(key)} is not supported"
-    with pytest.raises(BadInputError, match=f"(?s)line .*{name}.*--ignore-unsupported"):
-        load(text)
-    assert name in said(load(text, run__ignore_unsupported=True), logging.WARNING)
-
-
-@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("behaviors: {A: {hyperparameters: {lamda: 1}}}", "line 1.*Did you mean 'lambd'"),
@@ -279,7 +266,7 @@ def test_what_would_change_the_learning_is_refused_by_name(load, key, value):
         ("default_settings: {}\nbehaviors: {A: {hyperparameters: 3}}", "key: value"),
         ("behaviours: {A: {}}", "Did you mean 'behaviors'"),
         ("behaviors: {}\nenv_setting: {}", "Did you mean 'env_settings'"),
-        ("default: {trainer: ppo}", "upgrade_config"),
+        ("A: {trainer_type: ppo}", "should stand under"),
         ("environment_parameters: {a: {sampler_type: uniform}}", "needs 'sampler_parameters'"),
         ("environment_parameters: {a: heavy}", "line 1.*finite number"),
         ("environment_parameters: {a: {curriculum: [{value: 1}, {value: 2}]}}", "line 1.*needs completion_criteria"),
@@ -320,7 +307,6 @@ def test_the_run_flags_work_on_an_upstream_file(cli):
     assert "400 steps" in (output := cli("train file.yaml --env=ball --inference --deterministic --steps 400"))
     assert "mean return" in output
     assert files == {path: path.read_bytes() for path in Path("results").rglob("*") if path.is_file()}
-    assert "--inference" in cli("train file.yaml --env=ball --deterministic", 2)
 
     cli("train file.yaml --env=ball --run-id next --initialize-from ppo --steps 1")
     old, new = (load_trainers(checkpoints.newest(RunFolder.find(run)))[0].algorithm for run in ("ppo", "next"))

@@ -15,7 +15,7 @@ from unity_rl.algorithms.optimiser import Target
 from unity_rl.algorithms.recurrence import recall, replayed_features
 from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.experience.team import Role, Team
-from unity_rl.networks.actor import Actor
+from unity_rl.networks.actor import Actor, as_actions
 from unity_rl.networks.heads import Head
 from unity_rl.networks.memory import RecurrentActor
 from unity_rl.networks.normaliser import Normaliser
@@ -125,6 +125,10 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
         parts = zip(self.stored_actions(moment), chosen, self.by_role(moment.acted[..., None]), strict=True)
         return [torch.lerp(held, new, acted) for held, new, acted in parts]
 
+    def held_parameters(self, role: int) -> list[nn.Parameter]:
+        """What must stand still for a role's policy to stay as it is while a critic learns."""
+        return list(self.actors[role].parameters()) if hasattr(self, "critic") else []
+
     def follow_targets(self, tau: float) -> None:
         for target in self._targets:
             target.follow(tau)
@@ -150,7 +154,9 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
     @torch.inference_mode()
     def explore(self, role: int, deciding: Deciding) -> Actions:
         outputs, allowed, states = self.decide(role, deciding)
-        if self.experience.steps < (self.settings.warmup_steps or 0) and not self.settings.init_actors:
+        if self.settings.deterministic:
+            actions = as_actions(*self.actors[role].head.greedy(outputs, allowed))
+        elif self.experience.steps < (self.settings.warmup_steps or 0) and not self.settings.init_actors:
             actions = Actions.random(self.team.roles[role].spec.actions, deciding.inputs["allowed"], self.rng)
         else:
             actions = self.choose(role, deciding, outputs, allowed)

@@ -187,8 +187,8 @@ def _train(
         if (gamma := trainer.experience.gamma) < trainer.plan.settings.gamma - 1e-6:
             behaviors = " + ".join(trainer.team.role_of)
             log.info(f"{behaviors}: the discount ended at {gamma:.3g}. Giving agent.gamma fixes it at another.")
-    for name in group.unseen_behaviors():
-        log.warning(f"brains.{name} was never used: no agent had that behaviour name.")
+    if unseen := group.unseen_behaviors():
+        log.warning(f"brains.{', '.join(unseen)} was never used: no agent had that behaviour name.")
     if any(spec.runtime == "legacy" for spec in group.brains.values()):
         log.info(LEGACY_NOTE)
     return _describe_run(folder, group.trainers, checkpointer.models, group.steps, reporter.seconds_at_end, reason)

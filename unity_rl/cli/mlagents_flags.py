@@ -6,9 +6,13 @@ from typing import Annotated, Any
 
 from typer import Option
 
-InitializeFrom = Annotated[str | None, Option(metavar="RUN_ID", help="Start from that run's networks.")]
+InitializeFrom = Annotated[
+    str | None, Option(metavar="SOURCE", help="Start from a run, mlagents-learn's results, a .pt or an .onnx file.")
+]
 Inference = Annotated[bool, Option("--inference", help="Play the run's policies without learning.")]
-Deterministic = Annotated[bool, Option("--deterministic", help="With --inference: take each policy's best action.")]
+Deterministic = Annotated[
+    bool, Option("--deterministic", help="Take each policy's best action, in training or with --inference.")
+]
 IgnoreUnsupported = Annotated[
     bool, Option("--ignore-unsupported", help="Go on without what an mlagents-learn file asks for and unity-rl lacks.")
 ]

@@ -89,7 +89,14 @@ def starting_run(config: Config) -> str | None:
 
 def source_run(config: Config, behavior: str) -> str | None:
     given = _given(config, behavior)
-    return given.get("init_actors") or given.get("init_critics") or starting_run(config)
+    start = starting_run(config)
+    return _within(given.get("init_actors") or given.get("init_critics"), start, behavior) or start
+
+
+def _within(name: str | None, start: str | None, behavior: str) -> str | None:
+    """As in mlagents-learn, a checkpoint's bare name is in the behaviour's folder of the run to start from."""
+    is_bare = name and start and name.endswith(".pt") and Path(name).name == name
+    return str(Path(start or "", behavior, name or "")) if is_bare else name
 
 
 def asked_algorithm(config: Config, behavior: str) -> str | None:
@@ -105,21 +112,21 @@ def frozen_model(config: Config, behavior: str) -> str | None:
 
 
 def choose_algorithm(
-    config: Config, behavior: str, actions: ActionSpec, grouped: bool, source: AgentSettings | None = None
+    config: Config, behavior: str, actions: ActionSpec, grouped: bool, source: str | None = None
 ) -> tuple[str, str]:
-    """The algorithm's name, and the reason for it. `source` is the settings of the run that it starts from."""
+    """The algorithm's name, and the reason for it. `source` is the algorithm of the run that it starts from."""
     if asked := asked_algorithm(config, behavior):
         return asked, "as asked"
+    given = _given(config, behavior).keys()
+    if source and source != "inverse-q" and given <= known_keys([source]):
+        outgrown = (grouped and not ALGORITHMS[source].uses_teams) or (source == "dqn" and actions.continuous)
+        if not outgrown:
+            return source, f"because it starts from a run of {source.upper()}"
     default, former = ("masac", "maddpg") if grouped else ("sac", "ddpg")
-    if grouped or not actions.branches:  # programs written when the former was the default go on working
-        only_formers = ALGORITHMS[former].model_fields.keys() - ALGORITHMS[default].model_fields.keys()
-        if keys := sorted(only_formers & _given(config, behavior).keys()):
-            return (
-                former,
-                f"because {keys[0]} is a setting of {former.upper()}, and not of the default, {default.upper()}",
-            )
-        if isinstance(source, ALGORITHMS[former]):
-            return former, f"because it starts from a run of {former.upper()}"
+    only_formers = ALGORITHMS[former].model_fields.keys() - ALGORITHMS[default].model_fields.keys()
+    # Programs written when the former was the default go on working.
+    if (grouped or not actions.branches) and (keys := sorted(only_formers & given)):
+        return former, f"because {keys[0]} is a setting of {former.upper()}, and not of the default, {default.upper()}"
     if grouped:
         return default, "because the scene sends groups, and it learns most team scenes in the fewest steps"
     return default, "the default for agents without groups"
@@ -132,7 +139,7 @@ def settings_for(config: Config, behavior: str, algo: str) -> AgentSettings:
     _check_keys(own, [algo], ("brains", behavior), None)
     start = dict.fromkeys(("init_actors", "init_critics"), starting_run(config)) if config.run.initialize_from else {}
     given = _given(config, behavior)
-    given |= {key: given.get(key) or run for key, run in start.items()}
+    given |= {key: _within(given.get(key), run, behavior) or run for key, run in start.items()}
     values = {key: value for key, value in given.items() if key in kind.model_fields}
     return validate(kind, values, ("brains", behavior) if own else ("agent",))
 

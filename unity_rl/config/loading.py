@@ -10,6 +10,7 @@ from typing import Any
 from unity_rl.algorithms import ALGORITHMS
 from unity_rl.config.brains import check_early, known_keys
 from unity_rl.config.mlagents import translation
+from unity_rl.config.mlagents.older import modernised
 from unity_rl.config.mlagents.remarks import Remark, Remarks
 from unity_rl.config.mlagents.translation import Mode
 from unity_rl.config.yaml_reader import Document, read_document
@@ -67,10 +68,11 @@ def load_job(source: PathLike | Mapping[str, Any] | None, overrides: Mapping[str
             raise BadInputError(f"{source} is empty. Save the settings into it, or leave it out to use the defaults.")
     if not isinstance(values, Mapping | None):
         raise BadInputError(f"{source} should hold sections such as 'env:' and 'agent:'. See `unity-rl settings`.")
-    values, upstream = _plain(values or {}), {}
+    remarks = Remarks(sources)
+    values, upstream = modernised(_plain(values or {}), remarks), {}
     if translation.is_mlagents_file(values):
         upstream = {name: values.pop(name) for name in list(values) if name not in Config.model_fields}
-        sources = translation.sources_of_translated(sources) | sources
+        sources = translation.sources_of_translated(remarks.sources) | dict(remarks.sources)
     elif duplicates:
         raise BadInputError("\n".join(duplicates) + " Keep one.")
     else:
@@ -81,7 +83,7 @@ def load_job(source: PathLike | Mapping[str, Any] | None, overrides: Mapping[str
     for key, value in [*_reaching_into_brains(values, given), *given.items()]:
         _assign(values, key, value)
         sources[key] = "As given"
-    values, mode, remarks = _without_empty_sections(values), Mode(), Remarks(sources)
+    values, mode, remarks.sources = _without_empty_sections(values), Mode(), sources
     if upstream:
         for duplicate in duplicates:
             remarks.warn(f"{duplicate} The last one counts.")

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,10 +15,10 @@ from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, checksummed, safe_name, user_path
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy, require_fit
-from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.folder import RunFolder, by_behavior
 from unity_rl.settings.config import Config, EnvSettings
 from unity_rl.settings.parameters import as_written
-from unity_rl.spec import BrainSpec, behavior_of
+from unity_rl.spec import BrainSpec
 
 log = logging.getLogger(__name__)
 Source = PathLike | Sequence[PathLike]  # a run, or ONNX files
@@ -60,24 +59,12 @@ def _find_models(
     return ()
 
 
-def _by_behavior(files: Sequence[Path]) -> dict[str, list[Path]]:
-    """`Name-0.onnx`, `Name-1.onnx` and so on are the slots of one behaviour."""
-    named: dict[str, list[Path]] = {}
-    for file in sorted(files, key=lambda file: (len(file.stem), file.stem)):
-        base = re.sub(r"-\d+$", "", file.stem)
-        slotted = {f"{base}-0", f"{base}-1"} <= {other.stem for other in files}
-        if not slotted and file.stem in named:
-            raise BadInputError(f"Two models are named {file.name}. Give one for each behaviour, or use --against.")
-        named.setdefault(behavior_of(base if slotted else file.stem), []).append(file)
-    return named
-
-
 def policy_maker(source: Source, sample: bool | None, final: bool, in_match: bool = False) -> Callable[[Env], Policy]:
     """Reads the files at once, so that a bad one is found before a player is launched."""
     folder, files = split_source(source)
     if final and not (folder or in_match):
         raise BadInputError(FINAL_NEEDS_RUN)
-    paths, teams = _by_behavior(files), folder.teams() if folder else []
+    paths, teams = by_behavior(files), folder.teams() if folder else []
     if folder:
         config = folder.config()
         paths = {name: [user_path(path)] for name in config.brains if (path := frozen_model(config, name))}

@@ -1,14 +1,16 @@
 """Turns any mix of vector, image and buffer sensors into one vector of features."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 
+from unity_rl.networks.conditioning import GoalConditioning
 from unity_rl.networks.graph import Graph
 from unity_rl.networks.normaliser import Normaliser
-from unity_rl.settings.agent import AgentSettings
+from unity_rl.networks.visual import NamedImageEncoder, layer_to_onnx
+from unity_rl.settings.agent import LEAST_SIDE, AgentSettings
 from unity_rl.spec import BrainSpec
 
 
@@ -43,15 +45,7 @@ class ImageEncoder(nn.Module):
 
     def to_onnx(self, graph: Graph, x: str, _vector: str | None) -> str:
         for layer in self.convolutions:
-            assert isinstance(layer, nn.Conv2d)
-            shape: dict[str, Any] = {
-                "kernel_shape": layer.kernel_size,
-                "strides": layer.stride,
-                "pads": [*layer.padding] * 2,
-            }
-            x = graph.add(
-                "Relu", graph.add("Conv", x, graph.constant(layer.weight), graph.constant(layer.bias), **shape)
-            )
+            x = graph.add("Relu", layer_to_onnx(graph, x, layer))
         flat = graph.reshape(x, -1, self.output.in_features)
         return graph.layer_norm(graph.linear(flat, self.output.weight, self.output.bias))
 
@@ -129,31 +123,50 @@ class Encoder(nn.Module):
         self._normalize, self._shift = settings.normalize, settings.random_shift
         self.vector_size = sum(sensor.shape[0] for sensor in self._sensors if sensor.kind == "vector")
         self.normaliser = Normaliser(self.vector_size)
-        self._parts: dict[int, ImageEncoder | BufferEncoder] = {}
+        self.parts: dict[int, ImageEncoder | NamedImageEncoder | BufferEncoder] = {}
         for position, sensor in enumerate(self._sensors):
-            if sensor.kind != "vector":
-                part = (
-                    ImageEncoder(sensor.shape)
-                    if sensor.kind == "image"
-                    else BufferEncoder(sensor.shape, self.vector_size)
+            if sensor.kind == "buffer":
+                self.parts[position] = BufferEncoder(sensor.shape, self.vector_size)
+            elif sensor.kind == "image":
+                name = settings.visual_encoder
+                fits = name and min(sensor.shape[1:]) >= LEAST_SIDE[name]
+                self.parts[position] = (
+                    NamedImageEncoder(sensor.shape, name) if name and fits else ImageEncoder(sensor.shape)
                 )
-                self._parts[position] = part
-                self.add_module(f"sensor{position}", part)
-        self.size = self.vector_size + sum(part.size for part in self._parts.values())
+        for position, part in self.parts.items():
+            self.add_module(f"sensor{position}", part)
+        widths = [(sensor, sensor.shape[0]) for sensor in self._sensors if sensor.kind == "vector"]
+        widths += [(self._sensors[position], part.size) for position, part in self.parts.items()]
+        ends, self.size = accumulate(width for _, width in widths), sum(width for _, width in widths)
+        self._goals = [
+            slice(end - width, end) for (own, width), end in zip(widths, ends, strict=True) if own.goal and width
+        ]
+        self.conditioning = None
+        if self._goals and settings.goal_conditioning == "hyper":
+            self.conditioning = GoalConditioning(self.size, sum(span.stop - span.start for span in self._goals))
+            self.size += self.conditioning.size
 
     def forward(self, inputs: Mapping[str, Tensor], augment: bool = False) -> Tensor:
         vector = self.normaliser.forward(inputs["vector"]) if self._normalize else inputs["vector"]
         features = [vector]
-        for position, part in self._parts.items():
+        for position, part in self.parts.items():
             values = inputs[f"sensor{position}"].flatten(0, 1)
-            if augment and self._shift and isinstance(part, ImageEncoder):
+            if augment and self._shift and self._sensors[position].kind == "image":
                 values = random_shift(values, self._shift)
             features.append(part(values, vector.flatten(0, 1)).view(*vector.shape[:2], -1))
-        return torch.cat(features, dim=2) if self._parts else vector
+        joined = torch.cat(features, dim=2) if self.parts else vector
+        if self.conditioning is None:
+            return joined
+        goal = torch.cat([joined[..., span] for span in self._goals], 2)
+        return torch.cat([joined, self.conditioning.forward(joined, goal)], 2)
 
     def to_onnx(self, graph: Graph, vector: str | None, others: Mapping[int, str]) -> str:
         """`others` names the tensor of each sensor that is no vector, by its position among those sensed."""
         if vector and self._normalize:
             vector = self.normaliser.to_onnx(graph, vector)
-        parts = [part.to_onnx(graph, others[position], vector) for position, part in self._parts.items()]
-        return graph.concat([vector, *parts] if vector else parts)
+        parts = [part.to_onnx(graph, others[position], vector) for position, part in self.parts.items()]
+        joined = graph.concat([vector, *parts] if vector else parts)
+        if self.conditioning is None:
+            return joined
+        goal = graph.concat([graph.columns(joined, span) for span in self._goals])
+        return graph.concat([joined, self.conditioning.to_onnx(graph, joined, goal)])

@@ -66,6 +66,10 @@ class Head(nn.Module):
     def greedy(self, outputs: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
         return self.squash(self.mean(outputs)), self.best(self.logits(outputs, allowed))
 
+    def log_deviation_of(self, outputs: Tensor) -> Tensor | None:
+        """Of the noise before squashing, if the policy has any."""
+        return None
+
     def squash_onnx(self, graph: Graph, raw: str) -> str:
         return graph.add("Tanh", raw)
 
@@ -96,10 +100,13 @@ class SquashedGaussianHead(Head):
     outputs_per_action = 2
     log_deviation_middle, log_deviation_reach = -2.0, 3.0
 
+    def log_deviation_of(self, outputs: Tensor) -> Tensor:
+        unbounded = outputs[..., self.actions.continuous : self.first_choice]
+        return self.log_deviation_middle + self.log_deviation_reach * torch.tanh(unbounded + 0.5)
+
     def sample(self, outputs: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Reparameterised continuous actions, and their log density."""
-        unbounded = outputs[..., self.actions.continuous : self.first_choice]
-        log_deviation = self.log_deviation_middle + self.log_deviation_reach * torch.tanh(unbounded + 0.5)
+        log_deviation = self.log_deviation_of(outputs)
         noise = torch.randn_like(log_deviation) if noise is None else noise
         raw = self.mean(outputs) + noise * log_deviation.exp()
         log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))  # of tanh, in a form that is stable
@@ -122,6 +129,9 @@ class GaussianHead(Head):
 
     def squash(self, raw: Tensor) -> Tensor:
         return raw.clamp(-1, 1)
+
+    def log_deviation_of(self, outputs: Tensor) -> Tensor:
+        return self.log_deviation
 
     def score(self, outputs: Tensor, allowed: Tensor, raw: Tensor, discrete: Tensor) -> tuple[Tensor, Tensor]:
         """The log probability of the unclipped actions, and the policy's entropy."""

@@ -35,10 +35,9 @@ class MLP(nn.Module):
             self.register_parameter(f"bias{index}", bias)
             self._layers.append((weight, bias))
 
-    def forward(self, x: Tensor) -> Tensor:
-        """The rows of `x` are divided evenly, in order, among the copies."""
-        leading, activate = x.shape[:-1], ACTIVATIONS[self._activation]
-        product = torch.baddbmm if self.copies > 1 else torch.addmm
+    def hidden(self, x: Tensor) -> Tensor:
+        """The last hidden layer, with the rows of `x` divided evenly, in order, among the copies."""
+        activate, product = ACTIVATIONS[self._activation], torch.baddbmm if self.copies > 1 else torch.addmm
         x = x.reshape(self.copies, -1, x.shape[-1]) if self.copies > 1 else x.flatten(0, -2)
         for index, (weight, bias) in enumerate(self._layers[:-1]):
             if self.coarse and index and x.is_cpu and x.numel() * weight.shape[-1] >= COARSE_FROM:
@@ -47,11 +46,14 @@ class MLP(nn.Module):
                 y = product(bias, x, weight)
             y = activate(torch.layer_norm(y, y.shape[-1:]) if self._layer_norm else y)
             x = x + y if self._skips(index) else y
-        weight, bias = self._layers[-1]
+        return x
+
+    def forward(self, x: Tensor) -> Tensor:
+        leading, x, (weight, bias) = x.shape[:-1], self.hidden(x), self._layers[-1]
         if self.copies > 1:  # a batched product is slow with few columns (on AMD), or with few strided rows (on Intel)
             rows = weight.mT.clone(memory_format=torch.contiguous_format)
-            return product(bias.mT, rows, x.mT).mT.reshape(*leading, -1)
-        return product(bias, x, weight).view(*leading, -1)
+            return torch.baddbmm(bias.mT, rows, x.mT).mT.reshape(*leading, -1)
+        return torch.addmm(bias, x, weight).view(*leading, -1)
 
     def to_onnx(self, graph: Graph, x: str, copy: int = 0) -> str:
         for index, (stacked_weight, stacked_bias) in enumerate(self._layers):

@@ -56,6 +56,16 @@ class Normaliser(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.mean) * self.inverse_deviation).clamp_(-CLIP, CLIP)
 
+    def state_for(self, sources: Array) -> dict[str, Tensor]:
+        """The state of one that reads these of its values. At -1 it reads a new value, and starts as the identity."""
+        moments = np.hstack([self._moments, [[1.0], [0.0], [1.0]]])[:, sources]
+        moments[0] = moments[0].clip(min=1)
+        mean, inverse = (
+            torch.cat([own, own.new_full((1,), blank)])[sources]
+            for own, blank in ((self.mean, 0), (self.inverse_deviation, 1))
+        )
+        return {"mean": mean, "inverse_deviation": inverse, "_extra_state": torch.from_numpy(moments)}
+
     def get_extra_state(self) -> Tensor:
         return torch.from_numpy(np.concatenate([self._moments, self._early]))
 

@@ -1,9 +1,11 @@
 """Runs one ML-Agents model file as Unity would."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import onnx
@@ -11,11 +13,12 @@ import onnxruntime
 from google.protobuf.message import DecodeError
 
 from unity_rl.errors import BadInputError
-from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, best_allowed
+from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, SensorSpec, best_allowed
 
 # Where our models keep their samples while Unity's outputs hold the best action. Unity reads no such name.
 SPARE_SAMPLES = {"continuous": "continuous_samples", "discrete": "discrete_samples"}
 SAMPLED_FORM = ("unity-rl plays", "samples")  # the metadata of a model that is meant to sample in Unity
+SENSOR_NAMES = "unity-rl sensors"  # the metadata by which a later run matches them
 RANDOM_OPERATORS = {"Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
@@ -42,7 +45,8 @@ def _row_shape(value: onnx.ValueInfoProto) -> tuple[int, ...]:
 
 
 class Model:
-    def __init__(self, source: Path | bytes, name: str = "the model") -> None:
+    def __init__(self, source: Path | bytes, name: str = "the model", noiseless: bool = False) -> None:
+        """With `noiseless`, sampling draws only the choices. That is the only way to the best action of some models."""
         proto = read_onnx(source) if isinstance(source, Path) else onnx.load_from_string(source)
         self.name = str(source) if isinstance(source, Path) else name
         self._rng = np.random.default_rng(0)
@@ -54,6 +58,12 @@ class Model:
             name for name, shape in self.inputs.items() if len(shape) == 2 and name.startswith("obs_")
         }
         self.meant_to_sample = SAMPLED_FORM in ((entry.key, entry.value) for entry in proto.metadata_props)
+        names = next((entry.value for entry in proto.metadata_props if entry.key == SENSOR_NAMES), "")
+        self.sensor_names, self._noiseless = [unquote(name) for name in names.split()], noiseless
+        for node in (node for node in graph.node if noiseless and node.op_type.startswith("RandomNormal")):
+            others = [attribute for attribute in node.attribute if attribute.name != "scale"]
+            del node.attribute[:]
+            node.attribute.extend([*others, onnx.helper.make_attribute("scale", 1e-20)])
         self._random = {"epsilon"}  # the tensors that depend on chance
         for node in graph.node:
             if node.op_type in RANDOM_OPERATORS or self._random.intersection(node.input):
@@ -87,6 +97,12 @@ class Model:
 
     def number(self, name: str) -> int:
         return int(next(iter(np.nan_to_num(np.ravel(self.trial.get(name, [])))), 0))
+
+    def sensors(self) -> tuple[SensorSpec, ...]:
+        """Of a model in format 3. Only ours know their names."""
+        shapes = list(itertools.takewhile(bool, (self.inputs.get(f"obs_{index}", ()) for index in itertools.count())))
+        names = self.sensor_names if len(self.sensor_names) == len(shapes) else [""] * len(shapes)
+        return tuple(SensorSpec(name, shape) for name, shape in zip(names, shapes, strict=True))
 
     def random_feed(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         return {name: rng.random((count, *shape), np.float32) for name, shape in self.inputs.items()}
@@ -154,7 +170,7 @@ class Model:
             feed[name] = np.zeros((count, *self.inputs[name]), np.float32)
         if "action_masks" in feed and allowed.size:
             feed["action_masks"] = allowed.astype(np.float32)
-        if sample and "epsilon" in feed:
+        if sample and "epsilon" in feed and not self._noiseless:
             feed["epsilon"] = self._rng.standard_normal(feed["epsilon"].shape, np.float32)
         if memory is not None:
             feed["recurrent_in"] = memory[:, None]

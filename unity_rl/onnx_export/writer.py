@@ -1,6 +1,7 @@
 """Writes a policy as an ML-Agents model: format 3, or the older format 2."""
 
 from collections.abc import Callable, Mapping
+from urllib.parse import quote
 
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -10,7 +11,7 @@ from unity_rl.networks.actor import Actor
 from unity_rl.networks.graph import Graph
 from unity_rl.networks.heads import FORBIDDEN, Head
 from unity_rl.networks.memory import RecurrentActor
-from unity_rl.onnx_export.model import SAMPLED_FORM, SPARE_SAMPLES
+from unity_rl.onnx_export.model import SAMPLED_FORM, SENSOR_NAMES, SPARE_SAMPLES
 from unity_rl.spec import BrainSpec
 
 OPSET, IR_VERSION = 9, 4
@@ -65,7 +66,9 @@ def build_model(
         outputs |= _constants(
             graph, is_continuous_control=[bool(spec.actions.continuous)], action_output_shape=[outputs[newer][1]]
         )
-    return _serialise(graph, inputs, outputs, integer_choices=model_format == 3, sample=sample)
+    named = not all(sensor.name.startswith("obs_") for sensor in spec.sensors)
+    metadata = {SENSOR_NAMES: " ".join(quote(sensor.name) for sensor in spec.sensors)} if named else {}
+    return _serialise(graph, inputs, outputs, model_format == 3, metadata | dict([SAMPLED_FORM] * sample))
 
 
 def _sensors(graph: Graph, spec: BrainSpec) -> tuple[Shapes, str | None, dict[int, str]]:
@@ -146,7 +149,7 @@ def _log_probability_outputs(graph: Graph, raw: str, head: Head, sample: bool) -
     return outputs | _constants(graph, discrete_action_output_shape=[head.actions.choices])
 
 
-def _serialise(graph: Graph, inputs: Shapes, outputs: Shapes, integer_choices: bool, sample: bool) -> bytes:
+def _serialise(graph: Graph, inputs: Shapes, outputs: Shapes, integer_choices: bool, metadata: dict[str, str]) -> bytes:
     def declare(name: str, shape: tuple[int | str, ...]) -> onnx.ValueInfoProto:
         integer = integer_choices and (name.endswith("discrete_actions") or name == SPARE_SAMPLES["discrete"])
         return helper.make_tensor_value_info(name, TensorProto.INT64 if integer else TensorProto.FLOAT, shape)
@@ -160,7 +163,6 @@ def _serialise(graph: Graph, inputs: Shapes, outputs: Shapes, integer_choices: b
     )
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(body, producer_name="unity-rl", ir_version=IR_VERSION, opset_imports=opsets)
-    if sample:
-        helper.set_model_props(model, dict([SAMPLED_FORM]))
+    helper.set_model_props(model, metadata)
     onnx.checker.check_model(model)
     return bytes(model.SerializeToString())

@@ -5,6 +5,7 @@ import glob
 import itertools
 import json
 import logging
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -59,6 +60,18 @@ def model_files(counts: Mapping[str, int]) -> dict[str, list[str]]:
             files[behavior] = _slot_files(name := checksummed(name), count)
         taken.update(map(file_key, files[behavior]))
     return files
+
+
+def by_behavior(files: Sequence[Path]) -> dict[str, list[Path]]:
+    """`Name-0.onnx`, `Name-1.onnx` and so on are the slots of one behaviour."""
+    named: dict[str, list[Path]] = {}
+    for file in sorted(files, key=lambda file: (len(file.stem), file.stem)):
+        base = re.sub(r"-\d+$", "", file.stem)
+        slotted = {f"{base}-0", f"{base}-1"} <= {other.stem for other in files}
+        if not slotted and file.stem in named:
+            raise BadInputError(f"Two models are named {file.name}. Give one for each behaviour, or use --against.")
+        named.setdefault(behavior_of(base if slotted else file.stem), []).append(file)
+    return named
 
 
 def write_models(
@@ -164,8 +177,8 @@ class RunFolder:
 def _refuse_mlagents_results(path: Path) -> None:
     if (path / "run_logs").is_dir():
         raise BadInputError(
-            f"{path} was written by mlagents-learn, whose checkpoints cannot be read here, so it is left alone. Train "
-            "under another --run-id. Its .onnx files play with --inference, `unity-rl eval` or brains.NAME.frozen."
+            f"{path} was written by mlagents-learn, so it is left alone. To carry on from it, train under another "
+            f"--run-id with --initialize-from {path}. Its .onnx files play with --inference or `unity-rl eval`."
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from unity_rl.runs.plan import Plan
+from unity_rl.settings.agent import LEAST_SIDE
 
 _CONTINUOUS_KEYS = (
     *("noise", "noise_scale", "noise_decay", "ou_theta", "action_penalty", "target_noise", "target_noise_clip"),
@@ -31,9 +32,15 @@ def idle_settings(plan: Plan) -> Iterator[str]:
             "it has no discrete action",
         ),
         (not has_images, ["random_shift"], "it has no camera or grid"),
+        (bool(settings.handover_steps) and not settings.init_actors, ["handover_steps"], "it starts afresh"),
         (not values.get("target_noise"), ["target_noise_clip"], "target_noise is 0"),
         (values.get("gamma_start") == settings.gamma, ["horizon_share"], "the discount is fixed"),
     ]
     reasons = {key: reason for applies, keys, reason in reversed(cases) if applies for key in keys if key in values}
     for key in settings.changed(*sorted(reasons)):
         yield f"{key}={values[key]} has no effect on {' + '.join(team.role_of)}, since {reasons[key]}. Remove it."
+    for sensor in (spec.sensors[index] for spec in specs for index in spec.sensed):
+        if sensor.kind == "image" and min(sensor.shape[1:]) < LEAST_SIDE.get(settings.visual_encoder or "", 0):
+            yield f"{sensor} is too small for the encoder {settings.visual_encoder}, so it gets the default one."
+    if values.get("deterministic"):
+        yield f"{' + '.join(team.role_of)} takes its best action in training, so it explores nothing and may not learn."

@@ -27,6 +27,7 @@ _SETTINGS_OF_FORMAT_1 = {  # what its algorithms did before these could be set
     "temperature_schedule": None,
     "entropy_in_values": True,
     "pool_rewards": False,
+    "handover_steps": 0,
 }
 
 

@@ -20,11 +20,14 @@ from unity_rl.spec import BrainSpec
 
 log = logging.getLogger(__name__)
 
+# Release 0.1 trained from mlagents-learn's files without these, and its runs must resume with the same files.
+_ONCE_PASSED_OVER = ("visual_encoder", "goal_conditioning", "shared_body", "use_vail", "gamma")
+
 
 def _refuse(key: str, saved: Any, given: Any) -> BadInputError:
     return BadInputError(
         f"{key} was {saved} in this run and cannot become {given}. Resume without that change, or start a new run "
-        "from this one's weights with --set agent.init_actors=RUN."
+        "from this one with --initialize-from RUN."
     )
 
 
@@ -35,6 +38,9 @@ def _changed(name: str, saved: Section, given: Section, skipped: Collection[str]
         old, new = getattr(saved, key), getattr(given, key)
         if isinstance(old, Section) != isinstance(new, Section):
             raise _refuse(f"{name}.{key}", *(("off", "on") if old is None else ("on", "off")))
+        if old != new and key in _ONCE_PASSED_OVER and saved.is_fixed(key) and not saved.changed(key):
+            log.warning(f"{name}.{key}={new} would need other networks, so this run goes on without it.")
+            continue
         if saved.is_fixed(key) and old != new:
             raise _refuse(f"{name}.{key}", old, new)
         values[key] = _changed(f"{name}.{key}", old, new) if isinstance(new, Section) else new
@@ -104,16 +110,17 @@ def _merged_brain(saved: Config, given: Config, name: str) -> dict[str, Any]:
 def plans_for(saved: checkpoints.Checkpoint, given: Config, brains: Mapping[str, BrainSpec]) -> list[Plan]:
     """The saved plans with the settings that were given again, if the scene still fits them."""
     trained = {spec.behavior: spec for plan in saved.plans for role in plan.team.roles for spec in role.brains}
+    remedy = f"carry on in a new run with --initialize-from {saved.path.parents[1]}."
     if not any(spec.behavior in trained for spec in brains.values()):
         raise BadInputError(
             f"This run trained {', '.join(trained)}, but the scene has {', '.join(brains)}. "
-            "Name the run's own scene with --env."
+            f"Name the run's own scene with --env, or {remedy}"
         )
     for spec in brains.values():
         if not trained.get(spec.behavior, spec).fits(spec):
             raise BadInputError(
                 f"This run trained {spec.behavior} with {trained[spec.behavior]}, but the scene now has {spec}. "
-                "Restore the scene, or start a new run."
+                f"Restore the scene, or {remedy}"
             )
     return [_with_given_settings(plan, given) for plan in saved.plans]
 

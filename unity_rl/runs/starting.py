@@ -8,7 +8,7 @@ from unity_rl.config.loading import Job
 from unity_rl.config.mlagents.translation import Mode
 from unity_rl.errors import BadInputError
 from unity_rl.files import user_path
-from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.origins import policies_in
 from unity_rl.scenes import SCENES
 from unity_rl.settings.config import Config
 
@@ -28,17 +28,17 @@ def settle_mode(job: Job, flags: Mode, initializes: bool) -> tuple[Config, Mode]
     if resume and config.run.initialize_from:
         log.warning(f"The run is resumed, so it does not start from {config.run.initialize_from}.")
         config = config.replace(run={"initialize_from": None})
-    if deterministic and not inference:
-        problem = "deterministic is not supported in training, where a policy has to explore."
-        if not config.run.ignore_unsupported:
-            raise BadInputError(f"{problem} Add --inference, or go on without it with --ignore-unsupported.")
-        log.warning(f"{problem} Going on without it.")
+    if flags.deterministic and not inference:
+        brains = {
+            name: own if own.get("frozen") else own | {"deterministic": True} for name, own in config.brains.items()
+        }
+        config = config.model_copy(update={"agent": config.agent | {"deterministic": True}, "brains": brains})
     return config, Mode(resume, force, inference, deterministic)
 
 
 def check_before_launch(config: Config, fresh: bool) -> None:
     if fresh and (start := routing.starting_run(config)):
-        RunFolder.find(start, config.run.results_dir)
+        policies_in(start)
     if scene := SCENES.get(config.env.path):
         scene.check_parameters(config.curriculum)
 
@@ -50,7 +50,7 @@ def refuse_to_replace_inputs(config: Config, folder: Path) -> None:
         inputs |= {f"{at}.{key}": own.get(key) for key in ("frozen", "init_actors", "init_critics")}
     for key, name in inputs.items():
         if name:
-            path = user_path(name) if key.endswith(".frozen") else RunFolder.find(name).path
+            path = user_path(name) if key.endswith(".frozen") else next(iter(policies_in(name).values())).path
             if any(place.exists() and place.samefile(folder) for place in (path, *path.resolve().parents)):
                 raise BadInputError(
                     f"{key} reads {path}, and --force would replace {folder}. Copy it to another folder and name the "

@@ -3,6 +3,7 @@
 from unity_rl.scenes.arms import Arms
 from unity_rl.scenes.ball import Ball
 from unity_rl.scenes.common.scene import Scene
+from unity_rl.scenes.errands import Errands
 from unity_rl.scenes.forage import Forage
 from unity_rl.scenes.grid import Grid, GridSparse, GridVector
 from unity_rl.scenes.hallway import Hallway
@@ -27,4 +28,5 @@ SCENES: dict[str, type[Scene]] = {
     "hallway": Hallway,
     "forage": Forage,
     "arms": Arms,
+    "errands": Errands,
 }

@@ -5,12 +5,13 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import model_validator
 
-from unity_rl.settings.reward_signals import RewardSettings
+from unity_rl.settings.reward_signals import RewardSettings, VisualEncoder
 from unity_rl.settings.section import Layers, Section, Whole, setting
 from unity_rl.spec import ActionSpec
 
 Sharing = Literal["shared", "per_agent"]
 Schedule = Literal["constant", "linear"]
+LEAST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}  # by encoder
 
 
 class Scale(NamedTuple):
@@ -66,7 +67,21 @@ class AgentSettings(Section):
     max_grad_norm: float | None = setting(None, "Clip each network's gradient to this norm.", gt=0)
     lr_schedule: Schedule = setting("linear", "`linear` takes learning rates to 0 over the run.")
     random_shift: Whole = setting(0, "Shift training images at random by up to this many pixels.", ge=0, le=64)
-    init_actors: str | None = setting(None, "A run whose actors this one starts from.")
+    visual_encoder: VisualEncoder | None = setting(
+        None, "One of mlagents-learn's encoders for cameras and grids. Default: a small one for any size.", fixed=True
+    )
+    goal_conditioning: Literal["hyper", "none"] = setting(
+        "hyper", "With `hyper`, goal sensors also generate the weights of a layer.", fixed=True
+    )
+    init_actors: str | None = setting(
+        None, "What the actors start from: a run, mlagents-learn's results or .pt file, or an ONNX policy."
+    )
+    handover_steps: Whole | None = setting(
+        None,
+        "With init_actors: decisions in which the critic learns and the actors only copy. Default: a 20th of the "
+        "run, from 2,000 to 50,000.",
+        ge=0,
+    )
 
     def algorithm(self) -> Any:
         return pkgutil.resolve_name(self.implementation)
@@ -85,8 +100,10 @@ class AgentSettings(Section):
         return {*self._automatic(Scale(1, 1)), "replay_size"}
 
     def _automatic(self, scale: Scale) -> dict[str, Any]:
+        plays = self.init_actors and isinstance(self, PlayingSettings)
+        handover = min(max(scale.steps // 20, 2000), 50_000) if plays else None
         fixed = self.model_fields_set & {"gamma"} or self.init_actors or getattr(self, "init_critics", None)
-        return {"gamma_start": self.gamma if fixed else min(self.gamma, 0.9)}
+        return {"gamma_start": self.gamma if fixed else min(self.gamma, 0.9), "handover_steps": handover}
 
 
 class ActorCriticSettings(RewardSettings, AgentSettings):
@@ -97,7 +114,10 @@ class ActorCriticSettings(RewardSettings, AgentSettings):
     init_critics: str | None = setting(None, "A run whose critics this one starts from.")
 
 
-class EffortSettings(Section):
+class PlayingSettings(Section):
+    """For algorithms that learn by playing."""
+
+    deterministic: bool = setting(False, "Take the best action in training too, which explores nothing.")
     effort: Whole = setting(
         2,
         "From 1 to 5. Each step up spends about twice the time on each decision, and needs fewer of them.",
@@ -110,7 +130,7 @@ class EffortSettings(Section):
         return 2.0 ** (self.effort - 2)
 
 
-class ReplaySettings(EffortSettings, RewardSettings, AgentSettings):
+class ReplaySettings(PlayingSettings, RewardSettings, AgentSettings):
     batch_size: Whole = setting(128, "Transitions in each update.", ge=1, le=2**20)
     replay_size: Whole | None = setting(
         None,
@@ -182,7 +202,7 @@ class SharingSettings(Section):
         return (self.actors, self.critics, self.critic_input) == ("shared", "shared", "attention")
 
 
-class RolloutSettings(EffortSettings, RewardSettings, AgentSettings):
+class RolloutSettings(PlayingSettings, RewardSettings, AgentSettings):
     rollout_size: Whole | None = setting(
         None, "Decisions between rounds of learning. Default: a 200th of the run, from 512 to 4,096.", ge=2
     )

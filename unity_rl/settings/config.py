@@ -88,7 +88,9 @@ class RunSettings(Section):
     )
     live: bool = setting(False, "Show the reward plot in a window while training.")
     initialize_from: str | None = setting(
-        None, "Start every actor and critic from this run: an id in results_dir, or a path.", min_length=1
+        None,
+        "Start from this run, mlagents-learn results, .pt or .onnx file: an id in results_dir, or a path.",
+        min_length=1,
     )
     unlisted_behaviors: Literal["train", "refuse"] = setting("train", "What to do with one that `brains` lacks.")
     ignore_unsupported: bool = setting(False, "Go on without what an mlagents-learn file asks for and unity-rl lacks.")

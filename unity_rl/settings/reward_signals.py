@@ -1,9 +1,15 @@
 """The settings of learned rewards and cloning, for scenes that pay rarely."""
 
+from typing import Literal
+
 from unity_rl.settings.section import Layers, Section, Whole, setting
+
+VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 
 
 class SignalSettings(Section):
+    gamma: float | None = setting(None, "A discount of its own. Default: the algorithm's.", fixed=True, ge=0, lt=1)
+    visual_encoder: VisualEncoder | None = setting(None, "As agent.visual_encoder, for its own networks.", fixed=True)
     strength: float = setting(0.02, "The standard deviation of this reward, which fades to 0 over the run.", gt=0)
     lr: float = setting(1e-3, "The learning rate of its networks.", gt=0)
     layers: Layers = setting((64, 64), "The widths of its networks' hidden layers.", fixed=True)
@@ -14,6 +20,7 @@ class GAILSettings(SignalSettings):
     strength: float = setting(0.1, "The weight of this reward, which is 0.69 for a step that passes for expert.", gt=0)
     demos: str | None = setting(None, "A .demo file, or a folder of them. Required.")
     use_actions: bool = setting(False, "Judge the actions too, and not only the states that they lead to.", fixed=True)
+    use_vail: bool = setting(False, "Judge through a noisy bottleneck (VAIL), which steadies the reward.", fixed=True)
 
 
 class CloningSettings(Section):

@@ -11,15 +11,18 @@ from unity_rl.config import brains as routing
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.evaluation.survey import Members
 from unity_rl.experience.team import MOST_SLOTS, Role, Team
-from unity_rl.runs import checkpoints
-from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.origins import Origins
 from unity_rl.runs.plan import Plan
-from unity_rl.settings.agent import AgentSettings, SharingSettings
+from unity_rl.settings.agent import AgentSettings, MemorySettings, ReplayMemorySettings, ReplaySettings, SharingSettings
 from unity_rl.settings.config import Config
 from unity_rl.spec import ActionSpec, BrainSpec, behavior_of, local_id, player_of, side_of
+from unity_rl.training.transfer.teacher import memory_size_of
 
 log = logging.getLogger(__name__)
-SHAPE_KEYS = ("layers", "actor_layers", "critic_layers", "residual", "bins", "critic_input")
+SHAPE_KEYS = (
+    *("layers", "actor_layers", "critic_layers", "residual", "bins", "critic_input", "activation", "layer_norm"),
+    *("normalize", "visual_encoder", "goal_conditioning", "shared_body"),
+)
 HEADCOUNT_KEYS = ("update_every", "replay_size", "rollout_size", "batch_size")
 
 
@@ -27,45 +30,49 @@ def _is_grouped(spec: BrainSpec, history: Sequence[Members]) -> bool:
     return any(group and behavior_of(brain) == spec.behavior for now in history for (brain, _), group in now.items())
 
 
-def _algorithm(config: Config, spec: BrainSpec, history: Sequence[Members]) -> tuple[str, str]:
-    source = _source_settings(config, spec.behavior)
+def _algorithm(config: Config, spec: BrainSpec, history: Sequence[Members], origins: Origins) -> tuple[str, str]:
+    source = origin.plan.algo if (origin := origins.of(spec)) and origin.plan else None
     return routing.choose_algorithm(config, spec.behavior, spec.actions, _is_grouped(spec, history), source)
 
 
-def _source_settings(config: Config, behavior: str) -> AgentSettings | None:
-    """Those of the run whose networks this behaviour starts from."""
-    if not (run := routing.source_run(config, behavior)):
-        return None
-    plans = checkpoints.newest(RunFolder.find(run)).plans
-    return next((plan for plan in plans if behavior in plan.team.role_of), plans[0]).settings
-
-
-def _with_defaults(settings: AgentSettings, config: Config, team: Team) -> AgentSettings:
-    """What was not given suits the actions, and networks are shaped as those of the run to start from."""
+def _with_defaults(settings: AgentSettings, config: Config, team: Team, origins: Origins) -> AgentSettings:
+    """What was not given suits the actions, and networks are shaped as those of the policy to start from."""
     spec = team.roles[0].spec
     suited = dict(settings.suited_to(spec.actions, bool(routing.regime_of(config, spec.behavior).self_play)))
-    if source := _source_settings(config, spec.behavior):
-        suited |= {key: getattr(source, key) for key in SHAPE_KEYS if hasattr(source, key) and hasattr(settings, key)}
+    origin = next(filter(None, (origins.of(role.spec) for role in team.roles)), None)
+    if origin is None:
+        fresh = {key: None for key in ("init_actors", "init_critics") if getattr(settings, key, None)}
+        settings = settings.model_copy(update=fresh)
+    else:
+        suited |= {"entropy_start": None, "discrete_entropy_start": None}
+        suited |= {key: value for key, value in (origin.plan.settings if origin.plan else ()) if key in SHAPE_KEYS}
+        if size := memory_size_of(origin):
+            suited["memory"] = (ReplayMemorySettings if isinstance(settings, ReplaySettings) else MemorySettings)(
+                size=size
+            )
     if not settings.normalize_rewards:
         suited.pop("bins", None)
-    return settings.model_copy(update={k: v for k, v in suited.items() if k not in settings.model_fields_set})
+    open_keys = type(settings).model_fields.keys() - settings.model_fields_set
+    return settings.model_copy(update={key: value for key, value in suited.items() if key in open_keys})
 
 
-def wants_teams(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members]) -> bool:
-    return any(ALGORITHMS[_algorithm(config, spec, history)[0]].uses_teams for spec in specs)
+def wants_teams(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members], origins: Origins) -> bool:
+    return any(ALGORITHMS[_algorithm(config, spec, history, origins)[0]].uses_teams for spec in specs)
 
 
-def _forms_teams(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members]) -> bool:
+def _forms_teams(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members], origins: Origins) -> bool:
     has_mates = config.teams.ungrouped == "together" or any(_is_grouped(spec, history) for spec in specs)
-    return has_mates and wants_teams(config, specs[:1], history)
+    return has_mates and wants_teams(config, specs[:1], history, origins)
 
 
-def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members]) -> list[Plan]:
+def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members], origins: Origins) -> list[Plan]:
     """One plan for each team of policies, and one for each policy whose agents are independent."""
     policies = _policies(config, specs)
-    chosen = {name: _algorithm(config, brains[0], history) for name, brains in policies.items()}
+    chosen = {name: _algorithm(config, brains[0], history, origins) for name, brains in policies.items()}
     policy_of = {brain.behavior: name for name, brains in policies.items() for brain in brains}
-    in_teams = {behavior for behavior, name in policy_of.items() if _forms_teams(config, policies[name], history)}
+    in_teams = {
+        behavior for behavior, name in policy_of.items() if _forms_teams(config, policies[name], history, origins)
+    }
     rule = Team((), False, _arenas(config.teams.arenas, history, in_teams), _joined(config.teams.join))
     rivals = {behavior for behavior in policy_of if routing.regime_of(config, behavior).self_play}
     slots, instances = dict.fromkeys(policies, 1), dict.fromkeys(policies, 1)  # the most seen at once, by policy
@@ -97,7 +104,7 @@ def plan(config: Config, specs: Sequence[BrainSpec], history: Sequence[Members])
                 )
             roles = tuple(Role(name, policies[name], config.teams.max_size or slots[name]) for name in names)
             team = replace(rule, roles=roles)
-        given = _with_defaults(_common_settings(config, list(team.role_of), algo), config, team)
+        given = _with_defaults(_common_settings(config, list(team.role_of), algo), config, team, origins)
         if not team.independent and isinstance(given, SharingSettings):
             team = replace(team, grows=given.takes_any_size and not (config.teams.max_size or config.teams.join))
         automatic = tuple(key for key in HEADCOUNT_KEYS if getattr(given, key, 0) is None)

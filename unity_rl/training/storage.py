@@ -10,6 +10,7 @@ from unity_rl.runs.plan import Plan
 from unity_rl.settings.agent import ReplaySettings, RolloutSettings
 
 IMAGE_COPIES, LAYER_COPIES = 5, 16  # floats that an update holds for each input value, and each unit of a layer
+WIDE_ENCODERS = {"resnet": 30, "match3": 180}  # further channels that they hold at full size
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ def update_bytes(plan: Plan) -> int:
     team, values = plan.team, dict(plan.settings)
     sensed = [[role.spec.sensors[index] for index in role.spec.sensed] for role in team.roles for _ in range(role.size)]
     inputs = sum(math.prod(sensor.shape) for own in sensed for sensor in own)
+    pixels = sum(math.prod(sensor.shape[1:]) for own in sensed for sensor in own if sensor.kind == "image")
+    inputs += pixels * WIDE_ENCODERS.get(plan.settings.visual_encoder or "", 0)
     features = sum(sensor.shape[0] if sensor.kind == "vector" else 64 for own in sensed for sensor in own)
     units = sum(sum(values.get(key, ())) for key in ("layers", "actor_layers", "critic_layers")) + values.get("bins", 0)
     seen = {"central": features, "attention": team.size}.get(values.get("critic_input", ""), 0)

@@ -1,5 +1,6 @@
 """Trains one team: its steps go through slots and rows into a buffer, from which its algorithm learns."""
 
+import contextlib
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +31,7 @@ from unity_rl.runs.plan import Plan
 from unity_rl.settings.reward_signals import RewardSettings
 from unity_rl.spec import Actions, Records, Step, behavior_of, policy_inputs
 from unity_rl.training.storage import Resources, columns_of, fit_storage
+from unity_rl.training.transfer.handover import LAST_STAGE, Handover
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class TeamTrainer(nn.Module):
             ]
             self.cloning = nn.ModuleList(self.clonings)
         self.best: Best | None = None
+        self.handover: Handover | None = None  # while it takes over from earlier policies
         # By role: real observations on which to compare exports. Zeros stand in until the brain has decided.
         self.seen = {r.name: Records.of(r.spec, [0], [np.zeros(s.shape) for s in r.spec.sensors]) for r in team.roles}
         self._indices = {role.name: index for index, role in enumerate(team.roles)}
@@ -88,9 +91,10 @@ class TeamTrainer(nn.Module):
         for name, own in self._unstored[1].decisions.items():
             index, slots = self._indices[name], own.slots - self.team.slots[name].start
             inputs = policy_inputs(self.team.roles[index].spec, own.records)
-            chosen[name] = self.algorithm.explore(
-                index, Deciding(inputs, own.instances, slots, own.arrivals != PLAYING)
-            )
+            deciding = Deciding(inputs, own.instances, slots, own.arrivals != PLAYING)
+            chosen[name] = self.algorithm.explore(index, deciding)
+            if self.handover:
+                chosen[name] = self.handover.advise(index, deciding, own.records.observations, chosen[name])
         return {brain: chosen[role].take(rows) for brain, (role, rows) in self.slots.rows_by_brain(step).items()}
 
     def store(self, step: Step, actions: Mapping[str, Actions]) -> None:
@@ -164,10 +168,16 @@ class TeamTrainer(nn.Module):
     def update(self) -> Metrics:
         """Run the updates that are due: the algorithm's, then the reward signals' and cloning's. Returns the latest."""
         with flushing_denormals():
-            updates = self.algorithm.learn()
-            others: list[Mapping[str, Tensor]] = []
+            with self.handover.restraining() if self.handover else contextlib.nullcontext():
+                updates = self.algorithm.learn()
+            others: list[Mapping[str, Tensor | float]] = []
+            if self.handover:
+                others += self.handover.learn(len(updates))
+                self.handover = self.handover if self.handover.stage < LAST_STAGE else None
             for _ in updates if self.signals.active else ():
-                others += self.signals.update(*self.experience.draw(self.algorithm.batch_rows))
+                others += self.signals.update(
+                    *self.experience.draw(self.algorithm.batch_rows), self.experience.furthest
+                )
             for cloning in self.clonings if updates else ():
                 others += cloning.learn(len(updates))
         discount = [{"Policy/Discount": self.experience.gamma}] if updates else []

@@ -22,6 +22,7 @@ from unity_rl.onnx_export.policy import Policy
 from unity_rl.runs import resuming
 from unity_rl.runs.checkpoints import Checkpoint
 from unity_rl.runs.idle_settings import idle_settings
+from unity_rl.runs.origins import Origins
 from unity_rl.runs.plan import Plan
 from unity_rl.runs.saver import Saver, TrainerState
 from unity_rl.settings.config import Config
@@ -33,10 +34,11 @@ from unity_rl.training.self_play.turns import SelfPlay
 from unity_rl.training.step_counter import StepCounter
 from unity_rl.training.storage import Resources, shares
 from unity_rl.training.team_trainer import TeamTrainer, require_stochastic
-from unity_rl.training.transfer import start_from_other_runs
+from unity_rl.training.transfer.starting import resume_handover, start_from_earlier
 
 log = logging.getLogger(__name__)
 SURVEY_STEPS, SURVEY_STEPS_FOR_TEAMS = 10, 100
+FEW_BEHAVIORS = 3  # a file that names more absent ones serves many scenes, and they are no slips of the pen
 
 
 class Resumption(NamedTuple):
@@ -67,9 +69,12 @@ class TrainerGroup:
         self._finished: set[str] = set()  # behaviours that have done their max_steps, and only play on
         self._warned_of_overflow = False
         self._memory = free_memory()  # for all trainers, late ones too; demonstrations are taken off as they load
+        self._origins = Origins(config, brains)
         torch.manual_seed(config.run.seed)
         if resumption:
             self._resume(*resumption)
+        else:
+            self._origins.require_some()
         self._add_trainers(seen)
         if saved:
             torch.set_rng_state(torch.frombuffer(bytearray.fromhex(saved.state["torch_rng"]), dtype=torch.uint8))
@@ -78,7 +83,7 @@ class TrainerGroup:
         unseen = self.unseen_behaviors()
         expected = filter(None, (routing.asked_algorithm(config, name) for name in unseen))
         routing.check_all_used(config, [*(trainer.plan.algo for trainer in self.trainers), *expected])
-        for name in unseen:
+        for name in unseen if len(unseen) <= FEW_BEHAVIORS else ():
             log.warning(f"brains.{name}: no such behaviour so far. {suggest(name, map(behavior_of, self.brains))}")
         if not self.trainers:
             raise BadInputError("Every brain is frozen, so there is nothing to train. Play them with `unity-rl eval`.")
@@ -197,6 +202,7 @@ class TrainerGroup:
             saved.restore_replay(index, trainer.buffer)
             if isinstance(trainer.algorithm, OffPolicyAlgorithm) and not trainer.buffer.transitions:
                 trainer.algorithm.wait_for_replay()
+            resume_handover(trainer, self._origins)
             self._take_on(trainer)
 
     def _add_trainers(self, steps: Sequence[Step]) -> None:
@@ -213,13 +219,13 @@ class TrainerGroup:
                 if spec in specs:
                     log.warning(f"{spec.behavior} appeared after its shared policy was built, so it gets its own.")
         self._known = set(self.brains)
-        plans = planning.plan(self.config, specs, census(steps))
+        plans = planning.plan(self.config, specs, census(steps), self._origins)
         for plan, resources in zip(plans, self._share_memory(plans), strict=True):
             log.info(plan)
             for warning in idle_settings(plan):
                 log.warning(warning)
             trainer = TeamTrainer(plan, resources)
-            start_from_other_runs(trainer)
+            start_from_earlier(trainer, self._origins)
             for brain, (_, decisions) in (item for step in steps for item in step.brains.items()):
                 if len(decisions) and decisions.observations and behavior_of(brain) in plan.team.role_of:
                     trainer.remember(plan.team.role_of[behavior_of(brain)], decisions)
@@ -244,6 +250,6 @@ def survey_and_build(
     steps = survey(env, first, config.run.seed)
     seen = list(islice(steps, SURVEY_STEPS))
     trained = [spec for spec in env.brains.values() if not routing.frozen_model(config, spec.behavior)]
-    if planning.wants_teams(config, trained, census(seen)):
+    if planning.wants_teams(config, trained, census(seen), Origins(config, env.brains)):
         seen += islice(steps, SURVEY_STEPS_FOR_TEAMS + 1 - len(seen))
     return TrainerGroup(env.brains, config, seen), env.reset()

@@ -16,7 +16,7 @@ from unity_rl.spec import Array, BrainSpec, ImageOrder, SensorSpec
 from unity_rl.wire import LAST_HWC_PACKAGE
 
 MAX_OBSERVATION_VALUES = 2**25  # a 4K RGB frame is 25 million
-PNG = 1
+PNG = GOAL_SIGNAL = 1
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHANNELS_FIRST, _CHANNELS_LAST = (1, 2, 2), (2, 2, 1)
 
@@ -33,12 +33,12 @@ def describe_sensor(observation: Any, index: int, channels_first: bool, settings
             f"Sensor {name} has shape {list(shape)}. The limits are 3 axes and {MAX_OBSERVATION_VALUES:,} values."
         )
     if len(shape) < 3:
-        return SensorSpec(name, shape)
+        return SensorSpec(name, shape, goal=observation.observation_type == GOAL_SIGNAL)
     properties = tuple(observation.dimension_properties)
     if properties == _CHANNELS_LAST or not (properties == _CHANNELS_FIRST or channels_first):
         shape = (shape[2], shape[0], shape[1])
     pixels = observation.compression_type == PNG or any(word in name.lower() for word in ("camera", "texture"))
-    return SensorSpec(name, shape, pixels, is_record_only(name, settings))
+    return SensorSpec(name, shape, pixels, is_record_only(name, settings), observation.observation_type == GOAL_SIGNAL)
 
 
 def float_order(package: tuple[int, ...]) -> ImageOrder:

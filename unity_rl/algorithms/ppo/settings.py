@@ -34,12 +34,19 @@ class PPOSettings(ActorCriticSettings, RolloutSettings):
         None, "Decisions after which advantages rest on the critic alone. Default: only at a rollout's end.", ge=1
     )
     initial_deviation: float = setting(0.35, "The standard deviation of continuous actions at the start.", gt=0)
+    shared_body: bool = setting(
+        False,
+        "The critic is one more output of the actor's layers, as with mlagents-learn's shared_critic.",
+        fixed=True,
+    )
     memory: MemorySettings | None = setting(None, "An LSTM, with a state for each agent. {} turns it on.")
 
     @model_validator(mode="after")
     def _batch_fits_rollout(self) -> Self:
         if self.batch_size and self.rollout_size and self.batch_size > self.rollout_size:
             raise ValueError("batch_size is larger than rollout_size: lower it, or raise rollout_size")
+        if self.shared_body and self.uses_teams:
+            raise ValueError("shared_body is for ppo: a team's critic sees more than an actor does")
         for key in ("batch_size", "rollout_size"):
             if self.memory and self.memory.sequence_length > (getattr(self, key) or self.memory.sequence_length):
                 raise ValueError(f"memory.sequence_length is larger than {key}: lower it, or raise {key}")

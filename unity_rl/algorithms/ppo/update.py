@@ -42,7 +42,10 @@ class PPO(Algorithm[PPOSettings]):
         self._heads = [GaussianHead(role.spec.actions, settings.initial_deviation) for role in self.team.roles]
         self.make_actors(settings.actor_layers, self._heads)
         self.view = self.make_view([0] * len(self.actors))
-        self.critic = Critic([self.view.size, *settings.critic_layers, 1], settings, self.critic_copies)
+        sizes = [self.view.size, *settings.critic_layers]
+        if settings.shared_body:
+            sizes = [[self.actors[0].feature_size, *settings.actor_layers][-1]]
+        self.critic = Critic([*sizes, 1], settings, self.critic_copies)
         critics: list[nn.Module] = [self.critic, self.view]
         self._counterfactual = isinstance(settings, POCASettings)
         if self._counterfactual:
@@ -81,6 +84,8 @@ class PPO(Algorithm[PPOSettings]):
         head, (outputs, allowed, notes) = self._heads[role], self.decide(role, deciding)
         mean, discrete = head.mean(outputs), head.draw_choices(outputs, allowed)
         unclipped = torch.addcmul(mean, torch.randn_like(mean), head.log_deviation.exp())
+        if self.settings.deterministic:
+            unclipped, discrete = mean, head.greedy(outputs, allowed)[1]
         log_probability, _ = head.score(outputs, allowed, unclipped, discrete)
         return as_actions(
             head.squash(unclipped), discrete, unclipped=unclipped, log_probability=log_probability, **notes
@@ -139,6 +144,8 @@ class PPO(Algorithm[PPOSettings]):
         return self.value_scale.restore(torch.cat([critic(self.encode(m, augment=False), m) for m in moments], 1))
 
     def _value(self, features: Sequence[Tensor], moment: Moment) -> Tensor:
+        if self.settings.shared_body:
+            return self.critic.first(self.actors[0].body.hidden(features[0])[None]).squeeze(-1)
         return self.critic.first(self.view.forward(features, None, moment)).squeeze(-1)
 
     def _baseline(self, features: Sequence[Tensor], moment: Moment) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unity_rl.algorithms.optimiser import Optimiser
+from unity_rl.algorithms.reward_signals.own_discount import OwnDiscount
 from unity_rl.experience.decisions import Decisions
 from unity_rl.networks.encoders import Encoder
 from unity_rl.networks.heads import Head
@@ -29,8 +30,15 @@ class Signal(nn.Module, ABC):
     def __init__(self, spec: BrainSpec, settings: SignalSettings, rng: np.random.Generator) -> None:
         super().__init__()
         self.settings, self.head, self.rng = settings, Head(spec.actions), rng
-        self.plain = AgentSettings(normalize=settings.normalize, layer_norm=False, lr_schedule="constant")
+        self.plain = AgentSettings(
+            normalize=settings.normalize,
+            layer_norm=False,
+            lr_schedule="constant",
+            visual_encoder=settings.visual_encoder,
+            goal_conditioning="none",
+        )
         self.encoder = Encoder(spec, self.plain)
+        self.own_discount = None if settings.gamma is None else OwnDiscount(self.encoder, settings, self.plain)
 
     @abstractmethod
     def score(self, batch: Decisions) -> Tensor:
@@ -44,10 +52,23 @@ class Signal(nn.Module, ABC):
     def reward(self, scores: Tensor, ended: Tensor, gamma: float, progress: float) -> Tensor:
         """What a whole rollout or replay batch is paid for its scores."""
 
-    def update(self, batch: Decisions) -> Figures:
+    def gamma(self, usual: float) -> float:
+        return self.own_discount.gamma if self.own_discount else usual
+
+    def correction(self, batch: Decisions, gamma: float) -> Tensor:
+        """What makes a critic with the discount `gamma` value this reward under its own."""
+        if self.own_discount is None:
+            return torch.zeros_like(batch.ended)
+        return (self.own_discount.gamma - gamma) * self.own_discount.next_value(batch)
+
+    def update(self, batch: Decisions, progress: float = 0.0) -> Figures:
         self.update_normaliser(batch)
         loss, scores, figures = self.loss(batch)
         self.optimiser.descend(loss, 0)
+        if own := self.own_discount:
+            with torch.no_grad():
+                rewards = self.reward(self.score(batch), batch.ended, own.gamma, progress)
+            figures[f"Losses/{self.tag} Value Loss"] = own.update(batch, rewards)
         return {tag: value.detach() for tag, value in (figures | {f"Policy/{self.tag} Reward": scores.mean()}).items()}
 
     def update_normaliser(self, batch: Decisions) -> None:

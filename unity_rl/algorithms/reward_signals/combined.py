@@ -61,12 +61,13 @@ class RewardSignals(nn.Module):
         for role, signal in self.active:
             if played := Played(self._buffer, role, self._spans[role], rows, following):
                 parts = (played.take(slice(at, at + CHUNK), self._device) for at in range(0, len(played), CHUNK))
-                scores, ended = torch.cat([torch.cat([signal.score(part), part.ended]) for part in parts], 1)
-                paid = signal.reward(scores, ended, gamma, progress).cpu().numpy()
+                by_part = [torch.cat([signal.score(p), p.ended, signal.correction(p, gamma)]) for p in parts]
+                scores, ended, correction = torch.cat(by_part, 1)
+                paid = (signal.reward(scores, ended, signal.gamma(gamma), progress) + correction).cpu().numpy()
                 bonus[played.positions, self._spans[role].start + played.slots] += paid
         return bonus
 
-    def update(self, rows: Array, following: Array) -> Iterator[Figures]:
+    def update(self, rows: Array, following: Array, progress: float = 0.0) -> Iterator[Figures]:
         for role, signal in self.active:
             if played := Played(self._buffer, role, self._spans[role], rows, following):
-                yield signal.update(played.take(slice(None), self._device))
+                yield signal.update(played.take(slice(None), self._device), progress)

@@ -16,12 +16,19 @@ from unity_rl.settings.agent import (
 from unity_rl.settings.section import Whole, setting
 from unity_rl.spec import ActionSpec
 
-BODY_JOINTS, MANY_JOINTS, LARGE_BODY_JOINTS = 3, 7, 9
-BODY_UPDATE_EVERY, BODY_WARMUP = 5.0, 5000
+BODY_JOINTS, MANY_JOINTS = 3, 6
+BODY_UPDATE_EVERY, BODY_WARMUP, BODY_GAMMA_START = 5.0, 5000, 0.95
 # A long warm-up, held noise and longer returns get a body past the first gait that it finds.
-BODY = {"bins": 51, "min_n_step": 4, "noise_correlation": 0.6, "entropy_start": None, "continuous_entropy": -0.5}
+BODY: dict[str, Any] = {
+    "bins": 51,
+    "min_n_step": 4,
+    "noise_correlation": 0.6,
+    "entropy_start": None,
+    "continuous_entropy": -0.5,
+}
+BODY |= {"batch_size": 256, "horizon_share": 0.05}
 # With more joints, explored actions stray further from the policy's, which biases a long return more.
-MANY_JOINTED = {"min_n_step": 3, "noise_correlation": 0.5}
+MANY_JOINTED = {"min_n_step": 2, "noise_correlation": 0.0, "continuous_entropy": -1.0, "critic_layers": (256, 256)}
 # Its opponents are its past selves, so only varied choices show it the positions that a stranger will bring about.
 AGAINST_ITSELF = {"discrete_entropy": 0.6, "entropy_in_values": False, "actor_delay": 1, "actor_lr": 3e-3, "tau": 0.05}
 
@@ -54,16 +61,16 @@ class SACSettings(SoftSettings, LoneReplaySettings):
     def suited_to(self, actions: ActionSpec, self_play: bool) -> dict[str, Any]:
         if actions.continuous < BODY_JOINTS:
             return AGAINST_ITSELF if self_play and actions.branches else {}
-        large = actions.continuous >= LARGE_BODY_JOINTS
-        wide = {"critic_layers": (256, 256)} if large or self.effort >= 4 else {}
         body = BODY | (MANY_JOINTED if actions.continuous >= MANY_JOINTS else {})
-        return body | wide | {"batch_size": 128 if large and self.effort < 4 else 256}
+        return body | ({"critic_layers": (256, 256)} if self.effort >= 4 else {})
 
     def _automatic(self, scale: Scale) -> dict[str, Any]:
         values = super()._automatic(scale)
         if scale.actions.continuous >= BODY_JOINTS:
             values["update_every"] = min(values["update_every"], BODY_UPDATE_EVERY)
             values["warmup_steps"] = min(scale.steps // 20, BODY_WARMUP)
+            if scale.actions.continuous >= MANY_JOINTS:
+                values["gamma_start"] = max(values["gamma_start"], min(self.gamma, BODY_GAMMA_START))
         elif not scale.actions.branches:  # one or two continuous actions are learnt as soon with fewer updates
             values["update_every"] *= 1.5
         return values

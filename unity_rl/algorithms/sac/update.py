@@ -57,6 +57,9 @@ class SAC(OffPolicyAlgorithm[SoftSettings]):
         continuous, discrete = noise.split([head.actions.continuous, head.actions.choices], 1)
         return as_actions(head.sample(outputs, continuous)[0], head.draw_choices(outputs, allowed, discrete))
 
+    def held_parameters(self, role: int) -> list[nn.Parameter]:
+        return [*super().held_parameters(role), self.temperatures[role]]
+
     def update(self, batch: Transitions) -> Metrics:
         settings, now, then = self.settings, batch.now, batch.then
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from unity_rl.algorithms import ALGORITHMS
+from unity_rl.algorithms.dqn.settings import DQNSettings
 from unity_rl.algorithms.ppo.settings import PPOSettings
 from unity_rl.algorithms.sac.settings import SoftSettings
 from unity_rl.config.mlagents import reward_signals, schema
@@ -16,7 +17,7 @@ Values = dict[str, Any]
 
 UPSTREAM_TRAINERS = ("ppo", "sac", "poca")
 FORMER_NAMES = {"poca": "mappo"}  # what ran such a file in 0.1: its runs and its `--algo` go on working
-UPSTREAM_SAVE_STEPS = 20_000
+UPSTREAM_SAVE_STEPS = PLUGIN_DECAY_STEPS = 20_000
 UPSTREAM_SELF_PLAY = {"save_steps": UPSTREAM_SAVE_STEPS, "swap_steps": 2000, "opponents": "uniform"}
 # Each upstream hyperparameter goes to those of its keys that the algorithm has.
 HYPERPARAMETERS = {
@@ -34,6 +35,10 @@ HYPERPARAMETERS = {
     "tau": ("tau",),
     "steps_per_update": ("update_every",),
     "init_entcoef": ("temperature",),
+    "shared_critic": ("shared_body",),
+    "exploration_initial_eps": ("epsilon_start",),
+    "exploration_final_eps": ("epsilon_final",),
+    "exploration_decay": ("epsilon_decay",),
 }
 PLAIN_SAC = {
     "residual": False,
@@ -75,6 +80,8 @@ def _hyperparameter_schema(trainer: str) -> type[Section]:
     kind = ALGORITHMS.get(trainer, ReplaySettings)
     if issubclass(kind, PPOSettings):
         return schema.OnPolicy
+    if issubclass(kind, DQNSettings):
+        return schema.DeepQ
     return schema.SoftActorCritic if issubclass(kind, SoftSettings) else schema.OffPolicy
 
 
@@ -146,7 +153,9 @@ class BehaviorTranslation:
         if isinstance(read, schema.OnPolicy):
             values |= self._on_policy_rules(read)
         settings: Values = {}
-        for key in filter(values.__contains__, HYPERPARAMETERS):
+        if isinstance(read, schema.DeepQ):
+            values |= self._deep_q_rules(read)
+        for key in (key for key in HYPERPARAMETERS if values.get(key) is not None):
             settings |= (spread := self._spread(values[key], *HYPERPARAMETERS[key]))
             if not spread and key in upstream:
                 self._remarks.warn(f"{self._name('hyperparameters', key)} has no effect on {self._algo}.")
@@ -170,23 +179,38 @@ class BehaviorTranslation:
         ):
             self._remarks.warn(f"{self._name('hyperparameters', 'batch_size')} exceeds buffer_size, and is cut to it.")
             values["batch_size"] = read.buffer_size
-        if read.shared_critic:
-            self._lack("actor and critic share only their sensor encoders here", "hyperparameters", "shared_critic")
+        if read.shared_critic and self._kind.uses_teams:
+            self._remarks.note("shared_critic has no effect on a team's critic, as in mlagents-learn.")
+        if not read.shared_critic or self._kind.uses_teams:
+            values["shared_critic"] = None
         return values
+
+    def _deep_q_rules(self, read: schema.DeepQ) -> Values:
+        for key in sorted(read.model_fields_set & {"gamma", "target_update_interval"}):
+            self._remarks.note(f"hyperparameters.{key} has no effect, as in Unity's DQN plugin.")
+        if read.exploration_schedule == "constant":
+            return dict.fromkeys(("exploration_initial_eps", "exploration_final_eps"), read.exploration_initial_eps)
+        if "exploration_schedule" in read.model_fields_set:
+            return {"exploration_decay": min(PLUGIN_DECAY_STEPS / self._behavior.max_steps, 1.0)}
+        return {}
 
     def _network(self) -> Values:
         at = (*self._at, "network_settings")
         network = self._remarks.read_leniently(schema.Network, self._behavior.network_settings, at)
         settings: Values = {"normalize": network.normalize} if self._stated(network, "normalize") else {}
-        layers = reward_signals.layers(network, at, self._remarks)
+        layers = reward_signals.layers(network)
         if self._stated(network, "hidden_units") or self._stated(network, "num_layers"):
             settings |= self._spread(layers, "actor_layers", "critic_layers", "layers")
         if network.memory is not None and "memory" in self._kind.model_fields:
             settings["memory"] = reward_signals.memory(network.memory, (*at, "memory"), self._remarks)
         elif network.memory is not None:
             self._lack(f"{self._algo} has no memory here; ppo, poca, sac and dqn do", "network_settings", "memory")
-        if network.goal_conditioning_type == "hyper":
-            self._remarks.note("goal_conditioning_type: a goal sensor, if there is one, is an ordinary input here.")
+        if "vis_encode_type" in network.model_fields_set:
+            settings["visual_encoder"] = network.vis_encode_type
+        if network.goal_conditioning_type:
+            settings["goal_conditioning"] = network.goal_conditioning_type
+        if network.deterministic:
+            settings["deterministic"] = True
         return settings
 
     def _length(self) -> Values:
@@ -199,18 +223,14 @@ class BehaviorTranslation:
 
     def _rewards(self, so_far: Values) -> Values:
         at = (*self._at, "reward_signals")
-        settings = reward_signals.rewards(self._behavior.reward_signals, at, self._remarks, self._upstream)
+        demos = (self._behavior.behavioral_cloning or {}).get("demo_path")
+        settings = reward_signals.rewards(self._behavior.reward_signals, at, self._remarks, self._upstream, demos)
         if "temperature" in so_far:  # init_entcoef weighs entropy against the reward as the scene gives it
             settings["normalize_rewards"] = False
         return settings
 
     def _start(self) -> Values:
-        path = self._behavior.init_path
-        if path and path.endswith(".pt"):
-            self._lack("mlagents-learn's checkpoints cannot be read here; name a unity-rl run instead", "init_path")
-        elif path:
-            return self._spread(path, "init_actors", "init_critics")
-        return {}
+        return self._spread(path, "init_actors", "init_critics") if (path := self._behavior.init_path) else {}
 
     def _explain(self) -> None:
         behavior, note = self._behavior, self._remarks.note

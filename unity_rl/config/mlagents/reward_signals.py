@@ -16,16 +16,15 @@ def memory(given: Values, at: Key, remarks: Remarks) -> Values:
     return {"size": read.memory_size, "sequence_length": read.sequence_length}
 
 
-def layers(network: schema.Network, at: Key, remarks: Remarks) -> list[int]:
-    if network.vis_encode_type != "simple":
-        reason = f"there is one small convolutional encoder here, and no {network.vis_encode_type}"
-        remarks.lack((*at, "vis_encode_type"), reason)
+def layers(network: schema.Network) -> list[int]:
     return [network.hidden_units] * max(network.num_layers, 1)  # upstream, too, builds one at least
 
 
-def rewards(given: Values | None, at: Key, remarks: Remarks, with_defaults: bool) -> Values:
-    """Without `with_defaults`, a discount that the file leaves out stays ours."""
+def rewards(given: Values | None, at: Key, remarks: Remarks, with_defaults: bool, demos: Any) -> Values:
+    """Without `with_defaults`, a discount that the file leaves out stays ours. `demos` are those of cloning."""
     blocks = remarks.read(schema.Signals, given, at)
+    if blocks.gail is not None and demos:  # some releases leave it out of the configuration.yaml that they write
+        blocks = blocks.model_copy(update={"gail": {"demo_path": demos} | blocks.gail})
     extrinsic = remarks.read(schema.Extrinsic, blocks.extrinsic, (*at, "extrinsic"))
     signals = {
         name: remarks.read(kind, block, (*at, name))
@@ -40,10 +39,10 @@ def rewards(given: Values | None, at: Key, remarks: Remarks, with_defaults: bool
     if extrinsic.network_settings:
         remarks.note("extrinsic.network_settings has no effect, as in mlagents-learn.")
     for name, signal in signals.items():
-        if signal.gamma != leader.gamma and "gamma" in signal.model_fields_set:
-            remarks.lack((*at, name, "gamma"), f"all rewards share one discount here, which is {leader.gamma}")
         if signal.strength:
             settings[name] = _signal(signal, (*at, name), remarks)
+            if signal.gamma != leader.gamma and (with_defaults or "gamma" in signal.model_fields_set):
+                settings[name]["gamma"] = min(signal.gamma, 0.999)
         else:
             remarks.note(f"{name} has a strength of 0, so it is left out.")
     return settings
@@ -60,12 +59,13 @@ def _signal(signal: schema.Signal, at: Key, remarks: Remarks) -> Values:
         remarks.warn(f"{remarks.name((*at_network, 'memory'))} has no effect, as in mlagents-learn.")
     settings = {
         "lr": signal.learning_rate,
-        "layers": layers(network, at_network, remarks),
+        "layers": layers(network),
         "normalize": network.normalize,
     }
+    if "vis_encode_type" in network.model_fields_set:
+        settings["visual_encoder"] = network.vis_encode_type
     if isinstance(signal, schema.Gail):
-        if signal.use_vail:
-            remarks.lack((*at, "use_vail"), "GAIL has no variational form here")
+        settings |= {"use_vail": True} if signal.use_vail else {}
         return settings | {"strength": signal.strength, "demos": signal.demo_path, "use_actions": signal.use_actions}
     remarks.note(f"{at[-1]}'s reward is standardised here, so its strength is that reward's deviation; 0.02 is usual.")
     return settings | ({"strength": signal.strength} if "strength" in signal.model_fields_set else {})

@@ -72,6 +72,16 @@ class SoftActorCritic(OffPolicy):
     init_entcoef: Positive = 1.0
 
 
+class DeepQ(OffPolicy):
+    """Those of Unity's example plugin."""
+
+    exploration_schedule: Schedule = "linear"
+    exploration_initial_eps: Share = 0.1
+    exploration_final_eps: Share = 0.05
+    gamma: Share = 0.99
+    target_update_interval: Count = 10_000
+
+
 class Network(Section):
     normalize: bool = False
     hidden_units: Count = 128
@@ -192,3 +202,25 @@ class MultiRange(Seeded):
 
 class Curriculum(Section):
     curriculum: list[dict[str, Any]]
+
+
+class Switches(Section):
+    """The keys of a trainer_config.yaml that no longer exist."""
+
+    use_recurrent: bool = False
+    use_curiosity: bool = False
+    curiosity_strength: float = 0.01
+    curiosity_enc_size: Count = 128
+    gamma: Share = 0.99
+    train_interval: Positive = 1
+    num_update: Positive = 1
+
+
+class Course(Section):
+    """One behaviour's curriculum, in releases 3 and 4."""
+
+    measure: str = "reward"
+    thresholds: list[float]
+    min_lesson_length: Whole = 0
+    signal_smoothing: bool = True
+    parameters: dict[str, list[float]]

@@ -41,11 +41,8 @@ def refuse_foreign_file(values: Mapping[str, Any], sources: Sources) -> None:
         place = locate((name,), sources)
         if difflib.get_close_matches(name.lower(), SECTIONS, cutoff=0.8):
             raise BadInputError(f"{place}Unknown section '{name}'. {suggest(name, SECTIONS)}")
-        if isinstance(values[name], Mapping) and values[name].keys() & {"trainer", "trainer_type"}:
-            raise BadInputError(
-                f"{place}'{name}' should stand under 'behaviors:'. A file from before ML-Agents release 3 needs "
-                "converting first, with that toolkit's `python -m mlagents.trainers.upgrade_config`."
-            )
+        if isinstance(values[name], Mapping) and "trainer_type" in values[name]:
+            raise BadInputError(f"{place}'{name}' should stand under 'behaviors:'. Add that line, and indent it.")
 
 
 def translate(upstream: Values, ours: Values, remarks: Remarks) -> tuple[Values, Mode]:
@@ -75,13 +72,15 @@ def translate(upstream: Values, ours: Values, remarks: Remarks) -> tuple[Values,
         values["teams"] = {"ungrouped": "alone"}
     if file.debug:
         remarks.note("debug has no effect in the file. --debug shows tracebacks.")
+    if saving.load_model:
+        remarks.note("load_model has no effect in a file, as in mlagents-learn. --resume goes on with a run.")
     if saving.train_model:
         remarks.note("train_model has no effect: a run trains unless --inference is given.")
     values = overlaid(values, ours)
     if _section(values, "env").get("path") == "editor":
         _leave_launching_to_the_editor(values["env"], remarks)
     deterministic = _is_deterministic(behaviors, remarks)
-    return values, Mode(saving.resume or saving.load_model, saving.force, saving.inference, deterministic)
+    return values, Mode(saving.resume, saving.force, saving.inference, deterministic)
 
 
 def _section(values: Mapping[str, Any], name: str) -> Values:

@@ -56,7 +56,7 @@ def _observation_header(sensor: SensorSpec, compressed: bool, channels_first: bo
         shape, properties = shape[1:] + shape[:1], [2, 2, 1]
     header = ObservationProto(shape=shape, compression_type=int(compressed))
     if minor >= 5:
-        header.name = sensor.name
+        header.name, header.observation_type = sensor.name, int(sensor.goal)
         header.dimension_properties.extend(properties)
     if compressed:
         return bytes(header.SerializeToString())

@@ -41,7 +41,7 @@ class Evaluator(Callback):
         self._env, self._settings = env, self.group.config.eval
         self.evaluated_at: int = self.saved.get("at", 0)
         self._budget = EvaluationBudget(runner, self.saved.get("steps", 0))
-        self._resumed = bool(self.saved)
+        self._resumed, self._were_held = bool(self.saved), False
         self._unjudged: set[str] = set()  # behaviours whose latest evaluation could not judge them
         self._spared = Spared("Without an export there is no evaluation; training goes on.")
 
@@ -53,7 +53,17 @@ class Evaluator(Callback):
 
     def on_step(self) -> None:
         self._score_again_after_resuming()
-        if self.runner.stop_reason or self._budget.is_due(self.group.steps - self.evaluated_at):
+        handovers = [trainer.handover for trainer in self.group.trainers if trainer.handover]
+        if any(own.is_copying for own in handovers) and not self.runner.stop_reason:
+            self._were_held = True
+            return
+        # What was carried over is scored before the algorithm moves it, so that nothing worse is handed over.
+        were_held, self._were_held = self._were_held, any(own.stage < 1 for own in handovers)
+        if (
+            self.runner.stop_reason
+            or were_held > self._were_held
+            or self._budget.is_due(self.group.steps - self.evaluated_at)
+        ):
             self._evaluate({})
 
     def _score_again_after_resuming(self) -> None:

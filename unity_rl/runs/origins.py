@@ -1,0 +1,115 @@
+"""Finds the earlier policy that a behaviour starts from: in a run, in mlagents-learn's results, or in a file."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from unity_rl.config import brains as routing
+from unity_rl.errors import BadInputError, suggest
+from unity_rl.files import PathLike, user_path
+from unity_rl.onnx_export.model import Model
+from unity_rl.runs import checkpoints
+from unity_rl.runs.folder import RunFolder, by_behavior
+from unity_rl.runs.plan import Plan
+from unity_rl.settings.config import Config
+from unity_rl.spec import BrainSpec, behavior_of
+
+LATEST_CHECKPOINT = "checkpoint.pt"
+
+
+@dataclass(frozen=True)
+class Origin:
+    behavior: str  # its name there
+    path: Path  # a run's folder, or the first of the files
+    files: tuple[Path, ...] = ()  # a .pt checkpoint, or ONNX models: one, or one for each slot
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        plans = () if self.files else checkpoints.newest(RunFolder(self.path)).plans
+        return next((plan for plan in plans if self.behavior in plan.team.role_of), None)
+
+    @cached_property
+    def models(self) -> list[Model]:
+        return [Model(file, noiseless=True) for file in self.files if file.suffix.lower() != ".pt"]
+
+    def fits(self, spec: BrainSpec) -> bool:
+        if self.plan:
+            team = self.plan.team
+            return next(role for role in team.roles if role.name == team.role_of[self.behavior]).spec.fits(spec)
+        return all(model.fits(spec) for model in self.models)
+
+    def __str__(self) -> str:
+        return str(self.path) if self.files else f"{self.behavior} of {self.path}"
+
+
+def _of_checkpoint(file: Path) -> Origin:
+    name = file.resolve().parent.name if file.name == LATEST_CHECKPOINT else re.sub(r"-\d+$", "", file.stem)
+    return Origin(behavior_of(name), file, (file,))
+
+
+def policies_in(place: PathLike) -> dict[str, Origin]:
+    """By behaviour. Of mlagents-learn's results, the exported models come first, since they know their sensors."""
+    path = user_path(place)
+    if path.suffix.lower() in (".pt", ".onnx", ".nn", ".sentis") and not path.is_dir():
+        if not path.is_file():
+            raise BadInputError(f"There is no file {path} to start from. Check the path.")
+        if path.suffix.lower() in (".nn", ".sentis"):
+            raise BadInputError(f"{path} is in a format of Unity's own. Start from the .onnx file of that policy.")
+        saved, models = ([path], []) if path.suffix.lower() == ".pt" else ([], [path])
+    elif RunFolder(path).is_run:
+        saved, models = [], []
+    elif (path / LATEST_CHECKPOINT).is_file():
+        saved, models = [path / LATEST_CHECKPOINT], []
+    else:
+        saved, models = sorted(path.glob(f"*/{LATEST_CHECKPOINT}")), sorted(path.glob("*.onnx"))
+    found = {origin.behavior: origin for origin in map(_of_checkpoint, saved)}
+    found |= {name: Origin(name, own[0], tuple(own)) for name, own in by_behavior(models).items()}
+    if found:
+        return found
+    folder = RunFolder.find(place)
+    plans = checkpoints.newest(folder).plans
+    return {name: Origin(name, folder.path) for plan in plans for name in plan.team.role_of}
+
+
+class Origins:
+    def __init__(self, config: Config, brains: Mapping[str, BrainSpec]) -> None:
+        self._config, self._brains = config, brains
+        self._places: dict[str, dict[str, Origin]] = {}
+
+    def of(self, spec: BrainSpec, place: str | None = None) -> Origin | None:
+        """By its name; or the only policy there, if that was named for it, was renamed, or fits. Else it is new."""
+        config, behavior = self._config, spec.behavior
+        if not (place := place or routing.source_run(config, behavior)):
+            return None
+        if place not in self._places:
+            self._places[place] = policies_in(place)
+        found = self._places[place]
+        sharing = [name for name in found if routing.policy_name(config, name) == routing.policy_name(config, behavior)]
+        if behavior in found or sharing:
+            return found.get(behavior) or found[sharing[0]]
+        scene = {own.behavior for own in self._brains.values() if not routing.frozen_model(config, own.behavior)}
+        spare, only = sorted(found.keys() - scene), next(iter(found.values())) if len(found) == 1 else None
+        if len(spare) == len(scene - found.keys()) == 1:
+            return found[spare[0]]
+        if place == routing.starting_run(config):
+            return only if only and spare and only.fits(spec) else None
+        if place in config.agent.values():
+            return only if only and only.fits(spec) else None
+        if not only:
+            raise BadInputError(f"{place} has no policy '{behavior}' to start from. {suggest(behavior, found)}")
+        return only
+
+    def is_new(self, spec: BrainSpec) -> bool:
+        """Whether it was to start from somewhere that has no policy for it."""
+        return bool(routing.source_run(self._config, spec.behavior)) and not self.of(spec)
+
+    def require_some(self) -> None:
+        specs = [spec for spec in self._brains.values() if not routing.frozen_model(self._config, spec.behavior)]
+        if not any(list(map(self.of, specs))) and self._places:
+            place, found = next(iter(self._places.items()))
+            raise BadInputError(
+                f"{place} holds {', '.join(found)}, and the scene has {', '.join(sorted({s.behavior for s in specs}))}"
+                ". Say which starts from which, with --set brains.NAME.init_actors=FILE.onnx."
+            )

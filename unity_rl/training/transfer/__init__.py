@@ -1,0 +1,1 @@
+"""Starting from earlier policies: by copying their weights, or else their play."""

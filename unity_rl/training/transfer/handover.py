@@ -1,0 +1,95 @@
+"""The first steps of a run that starts from earlier policies, in which their skill must survive.
+
+stage 0 to 1   The critic learns, and its updates leave the actors alone. An actor without copied weights learns
+               to act as the earlier policy, which plays the first half of this stage itself.
+stage 1 to 3   The algorithm moves the actors more and more, while the earlier policy's pull fades.
+"""
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from unity_rl.algorithms.base import Algorithm, Metrics
+from unity_rl.algorithms.exploration import Deciding
+from unity_rl.spec import Actions, Array
+from unity_rl.training.transfer.distillation import Distillation
+
+LAST_STAGE = 3
+COPYING_RATE, COPYING_UPDATES = 3e-3, 3000
+TEACHER_NOISE = 0.15  # shows the student how to recover, and the critic what other actions are worth
+
+
+def stage_of(algorithm: Algorithm[Any]) -> float:
+    """The first takes at most half of the run."""
+    if not algorithm.settings.handover_steps:
+        return LAST_STAGE
+    return max(algorithm.experience.steps / _length(algorithm), 2 * algorithm.experience.furthest)
+
+
+def _length(algorithm: Algorithm[Any]) -> int:
+    """The steps before a critic's first updates do not count."""
+    values = dict(algorithm.settings)
+    return int(values["handover_steps"] + (values.get("warmup_steps") or 2 * values.get("rollout_size", 0)))
+
+
+class Handover:
+    def __init__(self, algorithm: Algorithm[Any], lessons: Mapping[int, Distillation], copied: Collection[int]) -> None:
+        """Both are by role. Those that are `copied` have the earlier weights already."""
+        self._algorithm, self._lessons = algorithm, lessons
+        rate = dict(algorithm.settings).get("actor_lr") or algorithm.settings.lr
+        self._students = {
+            role: own.optimiser(COPYING_RATE, True) for role, own in lessons.items() if role not in copied
+        }
+        self._anchors = {role: own.optimiser(rate, False) for role, own in lessons.items()}
+        self._held = [parameter for role in lessons for parameter in algorithm.held_parameters(role)]
+        self._answered = float(algorithm.experience.steps)
+
+    @property
+    def stage(self) -> float:
+        return stage_of(self._algorithm)
+
+    @property
+    def is_copying(self) -> bool:
+        return bool(self._students) and self.stage < 1
+
+    def advise(self, role: int, deciding: Deciding, observations: Sequence[Array], own: Actions) -> Actions:
+        """The actions to take."""
+        if role not in self._lessons:
+            return own
+        advice = self._lessons[role].observe(deciding, observations, own)
+        if role not in self._students or self.stage >= 0.5:
+            return own
+        noisy = self._algorithm.rng.normal(advice.best.continuous, TEACHER_NOISE).clip(-1, 1)
+        return replace(own, continuous=noisy.astype(np.float32), discrete=advice.sampled)
+
+    @property
+    def _freedom(self) -> float:
+        return float(np.clip((self.stage - 1) / (LAST_STAGE - 1), 0, 1))
+
+    @contextlib.contextmanager
+    def restraining(self) -> Iterator[None]:
+        """Around the algorithm's updates, of which the actors keep only a share."""
+        before = [parameter.detach().clone() for parameter in self._held]
+        yield
+        with torch.no_grad():
+            for parameter, old in zip(self._held, before, strict=True):
+                parameter.lerp_(old, 1 - self._freedom)
+
+    def learn(self, updates: int) -> list[Metrics]:
+        """After that many updates of the algorithm."""
+        optimisers, faded = self._anchors, max(self._freedom, 1 - self._freedom)
+        if copying := self.stage < 1:
+            every = float(np.clip(_length(self._algorithm) / COPYING_UPDATES, 1, 4))
+            updates = int((self._algorithm.experience.steps - self._answered) / every)
+            self._answered += updates * every
+            optimisers, faded = self._students, self.stage
+        metrics: list[Metrics] = []
+        for role, optimiser in list(optimisers.items()) * updates:
+            if (loss := self._lessons[role].loss(all_actions=copying)) is not None:
+                optimiser.descend(loss, faded)
+                metrics.append({"Losses/Distillation Loss": loss.detach()})
+        return metrics

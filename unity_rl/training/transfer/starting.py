@@ -1,0 +1,126 @@
+"""Applies `init_actors` and `init_critics` to a trainer, and says what was carried over."""
+
+import copy
+import logging
+
+import onnxruntime
+
+from unity_rl.errors import BadInputError
+from unity_rl.networks.actor import Actor
+from unity_rl.networks.memory import RecurrentActor
+from unity_rl.onnx_export.model import Model
+from unity_rl.onnx_export.writer import export_actor_copy
+from unity_rl.runs import checkpoints
+from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.origins import Origin, Origins
+from unity_rl.training.saving import load_trainers
+from unity_rl.training.team_trainer import TeamTrainer
+from unity_rl.training.transfer import weights
+from unity_rl.training.transfer.distillation import Distillation
+from unity_rl.training.transfer.handover import LAST_STAGE, Handover, stage_of
+from unity_rl.training.transfer.matching import Matching
+from unity_rl.training.transfer.teacher import Teacher, brain_of, memory_size_of, players_of
+
+log = logging.getLogger(__name__)
+
+
+def start_from_earlier(trainer: TeamTrainer, origins: Origins) -> None:
+    algorithm = trainer.algorithm
+    if place := getattr(algorithm.settings, "init_critics", None):
+        kept = _copy_critics(trainer, [origins.of(role.spec, place) for role in trainer.team.roles])
+        if not kept and place != algorithm.settings.init_actors:
+            raise BadInputError(
+                f"agent.init_critics: {place} has no critic that fits this team. Name a run with the same algorithm, "
+                "policies and critic layers, or leave it out."
+            )
+        log.info(f"{' + '.join(trainer.team.role_of)}: the critic {f'is that of {place}' if kept else 'is new'}.")
+    if algorithm.settings.init_actors:
+        trainer.handover = _take_over(trainer, origins, resuming=False)
+    for role in trainer.team.roles:
+        if origins.is_new(role.spec):
+            log.info(f"{role.name} is new, so it starts afresh.")
+    algorithm.follow_targets(1.0)
+
+
+def resume_handover(trainer: TeamTrainer, origins: Origins) -> None:
+    if trainer.algorithm.settings.init_actors and stage_of(trainer.algorithm) < LAST_STAGE:
+        try:
+            trainer.handover = _take_over(trainer, origins, resuming=True)
+        except BadInputError as error:
+            log.warning(f"{error} The run goes on without the policy that it started from.")
+
+
+def _load(origin: Origin, best: bool) -> tuple[TeamTrainer, Actor]:
+    trainers = load_trainers(checkpoints.newest(RunFolder(origin.path)))
+    source = next(trainer for trainer in trainers if origin.behavior in trainer.team.role_of)
+    if best and source.best:
+        source.algorithm.policies.load_state_dict(source.best.actors)
+    return source, source.algorithm.actors[list(source.team.slots).index(source.team.role_of[origin.behavior])]
+
+
+def _copy_critics(trainer: TeamTrainer, origins: list[Origin | None]) -> bool:
+    loaded = [_load(origin, best=False) for origin in origins if origin and origin.plan]
+    roles = trainer.team.roles
+    if len(loaded) < len(roles):
+        return False
+    theirs = loaded[0][0].algorithm
+    if [actor.spec for _, actor in loaded] != [actor.spec for actor in theirs.actors]:
+        return False
+    matchings = [Matching(actor.spec, role.spec) for actor, role in zip(theirs.actors, roles, strict=True)]
+    return weights.are_alike(theirs, trainer.algorithm) and weights.copy_critics(theirs, trainer.algorithm, matchings)
+
+
+def _as_teacher(actor: Actor, matching: Matching) -> Teacher:
+    exports = [export_actor_copy(actor, actor.spec, slot) for slot in range(actor.copies)]
+    return Teacher([Model(data, noiseless=True) for data in exports], matching)
+
+
+def _take_over(trainer: TeamTrainer, origins: Origins, resuming: bool) -> Handover | None:
+    algorithm, lessons, copied = trainer.algorithm, {}, []
+    onnxruntime.set_seed(trainer.resources.seed)
+    for index, (role, actor) in enumerate(zip(trainer.team.roles, algorithm.actors, strict=True)):
+        if not (origin := origins.of(role.spec, algorithm.settings.init_actors)):
+            continue
+        if origin.plan:
+            source, theirs = _load(origin, best=True)
+            matching, ours = Matching(theirs.spec, role.spec), copy.deepcopy(actor) if resuming else actor
+            same_scores = source.algorithm.cloning_temperature == algorithm.cloning_temperature
+            if (
+                same_scores
+                and weights.are_alike(source.algorithm, algorithm)
+                and weights.copy_actor(theirs, ours, matching)
+            ):
+                copied.append(index)
+            teacher = (
+                _as_teacher(ours, Matching(role.spec, role.spec)) if index in copied else _as_teacher(theirs, matching)
+            )
+        else:
+            players = players_of(origin)
+            matching = Matching(brain_of(players[0], role.spec), role.spec)
+            teacher = Teacher(players, matching)
+        _check(trainer, origin, matching, index in copied)
+        if memory_size_of(origin) and not isinstance(actor, RecurrentActor):
+            log.warning(
+                f"{origin} has memory, and {role.name} has none here, so it may lose skill. Set agent.memory={{}}."
+            )
+        how = "with its weights" if index in copied else "which plays first, while the new networks learn to copy it"
+        log.info(f"{role.name} starts from {origin}, {how}. {matching}")
+        lessons[index] = Distillation(algorithm, actor, teacher, matching)
+    return Handover(algorithm, lessons, copied) if lessons and algorithm.settings.handover_steps else None
+
+
+def _check(trainer: TeamTrainer, origin: Origin, matching: Matching, copied: bool) -> None:
+    old, new = matching.old, matching.new
+    shares_actions = min(old.actions.continuous, new.actions.continuous) or (
+        old.actions.branches and new.actions.branches
+    )
+    if not (matching.sensors and shares_actions):
+        raise BadInputError(
+            f"{origin} has {old}, and {new.behavior} has {new}. With no {'action' if matching.sensors else 'sensor'} "
+            "in common there is nothing to carry over. Give the sensors their old names, or start afresh."
+        )
+    if not copied and not trainer.algorithm.settings.handover_steps:
+        raise BadInputError(
+            f"The networks of {origin} differ from these, so it must play in the scene to be copied. Use its "
+            "algorithm and layers, or train in a scene with agent.handover_steps above 0."
+        )

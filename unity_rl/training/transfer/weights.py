@@ -1,0 +1,161 @@
+"""Copies networks into those of a brain that may have changed. New inputs get no influence, and new actions none."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unity_rl.algorithms.base import Algorithm
+from unity_rl.algorithms.ddpg.update import DDPG
+from unity_rl.algorithms.sac.update import SAC
+from unity_rl.networks.actor import Actor
+from unity_rl.networks.encoders import BufferEncoder
+from unity_rl.networks.memory import RecurrentActor
+from unity_rl.spec import Array
+from unity_rl.training.transfer.matching import NEW, Matching, by_position, shifted
+
+State = dict[str, Tensor]
+_LAYER_KEYS = ("activation", "layer_norm", "residual", "normalize", "visual_encoder")
+_CRITIC_PARTS = ("critic", "view", "baseline", "baseline_view", "value_scale", "state_normaliser")
+
+
+def are_alike(theirs: Algorithm[Any], ours: Algorithm[Any]) -> bool:
+    """Whether equal weights would mean the same in both."""
+    return all(getattr(theirs.settings, key) == getattr(ours.settings, key) for key in _LAYER_KEYS)
+
+
+def _taken(old: Tensor, axis: int, sources: Array, fill: float = 0) -> Tensor:
+    blank = torch.full_like(old.sum(axis, keepdim=True), fill)
+    return torch.cat([old, blank], axis).index_select(axis, torch.from_numpy(sources % (old.shape[axis] + 1)))
+
+
+def _fitted(given: Mapping[str, Tensor], target: nn.Module) -> State | None:
+    """The state for `target`, if the shapes agree. A stack of networks may have another height, or be one network."""
+    wanted, fitted = target.state_dict(), {}
+    if given.keys() != wanted.keys():
+        return None
+    for name, old in given.items():
+        shape = wanted[name].shape
+        if old.shape != shape and name.rpartition(".")[2].rstrip("0123456789") != name.rpartition(".")[2]:
+            stack = old if old.ndim == 3 else old[None]  # only an MLP numbers its weights
+            old = stack[torch.arange(shape[0]) % len(stack)] if len(shape) == 3 else stack[0]
+        if old.shape != shape and not name.endswith("_extra_state"):  # the length of statistics varies
+            return None
+        fitted[name] = old
+    return fitted
+
+
+def _senses(theirs: Actor, ours: Actor, matching: Matching) -> tuple[list[State], Array] | None:
+    """A state for each of our senses, and the old position of each feature."""
+    old, new, vector = theirs.encoder, ours.encoder, matching.vector
+    if len(theirs.senses) != len(ours.senses):
+        return None
+    if matching.is_same:
+        states, features = [part.state_dict() for part in theirs.senses], np.arange(theirs.feature_size)
+    elif old.conditioning or new.conditioning:
+        return None
+    else:
+        state, parts = new.state_dict(), [vector]
+        state |= {f"normaliser.{name}": value for name, value in old.normaliser.state_for(vector).items()}
+        for position, part in new.parts.items():
+            if (index := matching.new.sensed[position]) not in matching.sensors:
+                parts.append(np.full(part.size, NEW))
+                continue
+            before = matching.old.sensed.index(matching.sensors[index])
+            own, shapes = (
+                old.parts[before].state_dict(),
+                (theirs.spec.sensors[matching.sensors[index]].shape, ours.spec.sensors[index].shape),
+            )
+            if isinstance(part, BufferEncoder):
+                own["embed.weight"] = _taken(own["embed.weight"], 1, by_position(shapes[0][1], shapes[1][1]))
+                own |= {name: _taken(own[name], 1, vector) for name in own.keys() & {"context.weight"}}
+            elif shapes[0] != shapes[1]:
+                return None
+            state |= {f"sensor{position}.{name}": value for name, value in own.items()}
+            start = old.vector_size + sum(other.size for at, other in old.parts.items() if at < before)
+            parts.append(start + np.arange(part.size))
+        states, features = [state], np.concatenate(parts)
+        if isinstance(theirs, RecurrentActor):
+            memory = theirs.memory.state_dict()
+            states.append(memory | {"embed.weight": _taken(memory["embed.weight"], 1, features)})
+            features = np.concatenate([features, old.size + np.arange(theirs.memory.width)])
+    fitted = [state for state in map(_fitted, states, ours.senses) if state is not None]
+    return (fitted, features) if len(fitted) == len(states) else None
+
+
+def _with_choices(outputs: Tensor, leading: Array, matching: Matching) -> Tensor:
+    """A branch's new choice scores the mean of its old ones, so that it is tried, and is never the best."""
+    first = outputs.shape[-1] - matching.old.actions.choices
+    scores = _taken(outputs[..., first:], -1, matching.choices)
+    for span in matching.new.actions.branch_slices:
+        if (kept := torch.from_numpy(matching.choices[span] != NEW)).any():
+            scores[..., span] = torch.where(
+                kept, scores[..., span], scores[..., span][..., kept].mean(-1, keepdim=True)
+            )
+    return torch.cat([_taken(outputs[..., :first], -1, leading), scores], -1)
+
+
+def _rewired(network: nn.Module, inputs: Array, leading: Array | None, matching: Matching) -> State:
+    """An MLP's state, for other inputs and outputs. `leading` are the outputs before the choices, if it has those."""
+    state = dict(network.state_dict())
+    state["weight0"] = _taken(state["weight0"], -2, inputs)
+    for name in list(state)[-2:] if leading is not None else ():
+        state[name] = _with_choices(state[name], np.asarray(leading), matching)
+    return state
+
+
+def copy_actor(theirs: Actor, ours: Actor, matching: Matching) -> bool:
+    """False, with nothing changed, if the networks differ too much."""
+    was, head = matching.old.actions.continuous, theirs.head
+    if type(head) is not type(ours.head) or (senses := _senses(theirs, ours, matching)) is None:
+        return False
+    blocks = [shifted(matching.continuous, block * was) for block in range(head.outputs_per_action)]
+    leading = np.concatenate([*blocks, np.arange(head.outputs_per_action * was, head.first_choice)])
+    if (body := _fitted(_rewired(theirs.body, senses[1], leading, matching), ours.body)) is None:
+        return False
+    for module, state in zip([*ours.senses, ours.body], [*senses[0], body], strict=True):
+        module.load_state_dict(state)
+    kept = min(was, matching.new.actions.continuous)
+    for old, new in zip(head.parameters(), ours.head.parameters(), strict=True):
+        new.data[:kept] = old.data[:kept]
+    return True
+
+
+def copy_critics(theirs: Algorithm[Any], ours: Algorithm[Any], matchings: Sequence[Matching]) -> bool:
+    """With the encoders and the reward scale that they learnt with. False, with nothing changed, if they differ."""
+    if not (hasattr(theirs, "critic") and len(theirs.actors) == len(ours.actors) == len(matchings)):
+        return False
+    senses = [own for own in map(_senses, theirs.actors, ours.actors, matchings) if own]
+    names = [name for name in _CRITIC_PARTS if getattr(ours, name, None) and getattr(theirs, name, None)]
+    states = {name: getattr(theirs, name).state_dict() for name in names}
+    if len(senses) < len(matchings):
+        return False
+    if not all(matching.is_same for matching in matchings):
+        if not (theirs.team.independent and ours.team.independent and type(theirs) is type(ours)):
+            return False
+        states["critic"] = _lone_critic(theirs, senses[0][1], matchings[0])
+    fitted = [state for name in names if (state := _fitted(states[name], getattr(ours, name))) is not None]
+    if len(fitted) < len(names):
+        return False
+    modules = [*(getattr(ours, name) for name in names), *(part for actor in ours.actors for part in actor.senses)]
+    for module, state in zip(modules, [*fitted, *(state for own, _ in senses for state in own)], strict=True):
+        module.load_state_dict(state)
+    ours.experience.reward_scale.load_state_dict(theirs.experience.reward_scale.state_dict())
+    return True
+
+
+def _lone_critic(theirs: Any, features: Array, matching: Matching) -> State:
+    """It reads the features, then any of the continuous actions and choices; or it ends with a term for each choice."""
+    if getattr(theirs.settings, "shared_body", False):
+        return dict(theirs.critic.state_dict())
+    seen, inputs, leading = theirs.actors[0].feature_size, [features], None
+    if isinstance(theirs, SAC | DDPG):
+        inputs.append(shifted(matching.continuous, seen))
+    if isinstance(theirs, DDPG):
+        inputs.append(shifted(matching.choices, seen + matching.old.actions.continuous))
+    if isinstance(theirs, SAC):
+        leading = np.arange(theirs.values.size)
+    twins = (_rewired(twin, np.concatenate(inputs), leading, matching) for twin in theirs.critic.twins)
+    return {f"twins.{index}.{name}": value for index, twin in enumerate(twins) for name, value in twin.items()}
