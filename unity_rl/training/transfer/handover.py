@@ -13,14 +13,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from unity_rl.algorithms.base import Algorithm, Metrics
-from unity_rl.algorithms.exploration import Deciding
-from unity_rl.spec import Actions, Array
+from unity_rl.algorithms.base import Algorithm, Metrics, OffPolicyAlgorithm
+from unity_rl.algorithms.exploration import Deciding, SlotNoise
+from unity_rl.spec import Actions, Array, best_allowed
 from unity_rl.training.transfer.distillation import Distillation
 
 LAST_STAGE = 3
 COPYING_RATE, COPYING_UPDATES = 3e-3, 3000
 TEACHER_NOISE = 0.15  # shows the student how to recover, and the critic what other actions are worth
+STRAYS_ABOVE, STRAYING_PACE = 0.7, 0.03  # a quarter of the time, in spells of some tens of decisions
 
 
 def stage_of(algorithm: Algorithm[Any]) -> float:
@@ -46,6 +47,9 @@ class Handover:
         }
         self._anchors = {role: own.optimiser(rate, False) for role, own in lessons.items()}
         self._held = [parameter for role in lessons for parameter in algorithm.held_parameters(role)]
+        self._learns_from_replay = isinstance(algorithm, OffPolicyAlgorithm) and not algorithm.settings.deterministic
+        specs = [role.spec.actions for role in algorithm.team.roles]
+        self._noises = [SlotNoise(1 + spec.continuous + spec.choices, STRAYING_PACE) for spec in specs]
         self._answered = float(algorithm.experience.steps)
 
     @property
@@ -61,10 +65,23 @@ class Handover:
         if role not in self._lessons:
             return own
         advice = self._lessons[role].observe(deciding, observations, own)
-        if role not in self._students or self.stage >= 0.5:
-            return own
-        noisy = self._algorithm.rng.normal(advice.best.continuous, TEACHER_NOISE).clip(-1, 1)
-        return replace(own, continuous=noisy.astype(np.float32), discrete=advice.sampled)
+        if role in self._students and self.stage < 0.5:
+            noisy = self._algorithm.rng.normal(advice.best.continuous, TEACHER_NOISE).clip(-1, 1)
+            own = replace(own, continuous=noisy.astype(np.float32), discrete=advice.sampled)
+        return self._straying(role, deciding, own) if self._learns_from_replay and self.stage < 2 else own
+
+    def _straying(self, role: int, deciding: Deciding, own: Actions) -> Actions:
+        """Spells of random play. A critic that has seen only success is flat, and its actor drifts until it fails."""
+        spec = self._algorithm.team.roles[role].spec.actions
+        noise = self._noises[role].sample(deciding, self._algorithm.rng)
+        strays, continuous, scores = np.split(noise, [1, 1 + spec.continuous], 1)
+        return replace(
+            own,
+            continuous=np.where(strays > STRAYS_ABOVE, continuous.clip(-1, 1), own.continuous),
+            discrete=np.where(
+                strays > STRAYS_ABOVE, best_allowed(spec, scores, deciding.inputs["allowed"]), own.discrete
+            ),
+        )
 
     @property
     def _freedom(self) -> float:
