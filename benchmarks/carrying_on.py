@@ -88,12 +88,13 @@ def roller(options, folder, settings):
 
 def changed(options, folder, settings):
     SCENES["windy"] = WindyErrands
-    settings = settings | {"env.in_process": True, "eval.episodes": 1200}
+    settings = settings | {"env.in_process": True, "eval.episodes": 240}
     for seed in options.seeds:
         first = train("errands", 30_000, seed, folder, settings)
         often = settings | {"eval.every": 1000}
         fresh = evaluations(train("windy", 30_000, seed, folder, often))
         carried = evaluations(train("windy", 30_000, seed, folder, often | {"run.initialize_from": first}))
+        print(carried[::2], fresh[::2])
         (before,) = first.scores.values()
         needed = [next((at for at, score in own if score >= 0.95 * before.mean), None) for own in (carried, fresh)]
         print(

@@ -11,7 +11,7 @@ import numpy as np
 from unity_rl.adapters.unity.demos import encode_record, write_demo
 from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError
-from unity_rl.report.metrics import HEADER
+from unity_rl.reporting.metrics import HEADER
 from unity_rl.spec import Actions, ActionSpec, BrainSpec, Records, SensorSpec
 
 
@@ -39,7 +39,7 @@ def plot(folder):
     with (path := folder / "metrics.csv").open("wb") as file:
         file.write(HEADER)
         file.writelines(b"%d,1.00,Ball?team=0,train,%d,10\n" % (10 * row, row % 97) for row in range(3_000_000))
-    code = f"from unity_rl.report.plots import *; render_runs({{'run': Path({str(path)!r})}})"
+    code = f"from unity_rl.reporting.plots import *; render_runs({{'run': Path({str(path)!r})}})"
     print(f"Plotting 3 million episodes takes {peak_megabytes(code):.0f} MB")
 
 

@@ -2,5 +2,6 @@
 # Not yet run on the real build.
 # Rename its folder to envs/Tennis, or name it with --env.
 env: {path: Tennis}
-run: {steps: 200000}
+run: {steps: 200000, target_return: 0.5, target_window: 100}
+eval: {measure: Environment/Better Agent}
 agent: {algo: maddpg, n_step: 5}

@@ -1,14 +1,17 @@
 from .adapters.as_gymnasium import as_gymnasium
 from .adapters.as_pettingzoo import as_pettingzoo
 from .api.check import check
+from .api.doctor import doctor
 from .api.evaluate import evaluate, load_policy
 from .api.export import export
 from .api.inspect import inspect, inspect_demos
+from .api.ladder import history, ladder
 from .api.load_reward import load_reward
 from .api.make_agent import make_agent
 from .api.open_env import open_env, player
 from .api.plot import plot
 from .api.record import record
+from .api.report import report
 from .api.side_channels import (
     EngineConfigurationChannel,
     EnvironmentParametersChannel,
@@ -46,11 +49,14 @@ __all__ = [
     "as_gymnasium",
     "as_pettingzoo",
     "check",
+    "doctor",
     "evaluate",
     "export",
     "export_actor",
+    "history",
     "inspect",
     "inspect_demos",
+    "ladder",
     "load_policy",
     "load_reward",
     "make_agent",
@@ -58,6 +64,7 @@ __all__ = [
     "player",
     "plot",
     "record",
+    "report",
     "sweep",
     "train",
 ]

@@ -19,7 +19,7 @@ from unity_rl.adapters.unity import process
 from unity_rl.adapters.unity.player import UnityPlayer
 from unity_rl.adapters.unity.process import PlayerProcess
 from unity_rl.errors import BadInputError, PlayerError
-from unity_rl.report import live
+from unity_rl.reporting import live
 from unity_rl.settings.config import EnvSettings
 
 ROOT = Path(__file__).parents[2]

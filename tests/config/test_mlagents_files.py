@@ -38,7 +38,7 @@ def load(tmp_path):
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("unity_rl.report.refresher.PlotRefresher.draw", lambda _: None)
+    monkeypatch.setattr("unity_rl.reporting.refresher.PlotRefresher.draw", lambda _: None)
 
     def run(line, status=0):
         quick = [word for key, value in QUICK.items() for word in ("--set", f"{key}={value}")]

@@ -21,7 +21,7 @@ import unity_rl
 from tests.unruly import Unruly, train
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.files import file_key
-from unity_rl.report.refresher import PlotRefresher
+from unity_rl.reporting.refresher import PlotRefresher
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder, model_files
 from unity_rl.training.team_trainer import TeamTrainer
@@ -39,7 +39,7 @@ USERS_FILES = (
 
 @pytest.fixture(autouse=True)
 def quick_plots(monkeypatch):
-    monkeypatch.setattr("unity_rl.report.refresher.render_runs", lambda _: b"a picture")
+    monkeypatch.setattr("unity_rl.reporting.refresher.render_runs", lambda _: b"a picture")
 
 
 def add_users_files(run):

@@ -25,7 +25,7 @@ def stored(tmp_path, monkeypatch):
         archive.extractall(tmp_path, filter="data")
     shutil.copytree(STORED / "format-1", tmp_path / "team")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("unity_rl.report.refresher.PlotRefresher.draw", lambda _: None)
+    monkeypatch.setattr("unity_rl.reporting.refresher.PlotRefresher.draw", lambda _: None)
 
 
 def best_actions(path):

@@ -14,8 +14,8 @@ from tests import fake_trial
 from unity_rl.cli import main
 from unity_rl.config.sweeps import SweepSettings
 from unity_rl.errors import BadInputError
-from unity_rl.report.intervals import half_width
-from unity_rl.report.plots import band
+from unity_rl.reporting.intervals import half_width
+from unity_rl.reporting.plots import band
 from unity_rl.runs.comparing import Comparison, group_by_settings
 from unity_rl.runs.folder import RunFolder
 from unity_rl.sweeps import processes

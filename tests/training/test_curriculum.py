@@ -129,7 +129,7 @@ def test_a_mistake_is_explained(values, message):
 
 
 def test_lessons_reach_the_scene_and_survive_a_resume(tmp_path, monkeypatch):
-    monkeypatch.setattr("unity_rl.report.refresher.PlotRefresher.draw", lambda _: None)
+    monkeypatch.setattr("unity_rl.reporting.refresher.PlotRefresher.draw", lambda _: None)
     restarts, restart = [], SCENES["ball"].restart
 
     def noting_gravity(scene, arenas):

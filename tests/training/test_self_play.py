@@ -47,7 +47,7 @@ class Duel(Scene):
 @pytest.fixture(autouse=True)
 def duel(monkeypatch):
     monkeypatch.setitem(SCENES, "duel", Duel)
-    monkeypatch.setattr("unity_rl.report.refresher.PlotRefresher.draw", lambda _: None)
+    monkeypatch.setattr("unity_rl.reporting.refresher.PlotRefresher.draw", lambda _: None)
 
 
 def play(scene, algo, exchanges, settings, **self_play):

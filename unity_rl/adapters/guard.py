@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from unity_rl.adapters.base import Env
+from unity_rl.adapters.better_agent import BetterAgent
 from unity_rl.adapters.pool import Pool
 from unity_rl.errors import BadInputError, RunError, suggest
 from unity_rl.settings.config import EnvSettings
@@ -45,7 +46,8 @@ class Guard(Env):
         self.brains = pool.brains
         self.description = ""
         self.dropped_episodes = 0
-        self._settings = settings
+        self.settings = settings
+        self._better_agent: BetterAgent | None = None
         self._asked: Step | None = None  # as the players sent it, dropped agents included
         self._dropping: set[int] = set()
         self._steps_all_dropped, self._warned_of_vanishing = 0, False
@@ -128,13 +130,14 @@ class Guard(Env):
         self._steps_all_dropped = 0 if step.decision_count or not self._dropping else self._steps_all_dropped + 1
         if self._steps_all_dropped > MAX_STEPS_ALL_DROPPED:
             raise RunError("Every agent keeps sending NaN or infinity, so nothing can be learnt. Mend the scene.")
-        return step
+        self._better_agent = self._better_agent or BetterAgent(step)
+        return self._better_agent.added_to(step)
 
     def _without_bad(self, spec: BrainSpec, records: Records, dropped: list[int]) -> Records:
         if not len(records):
             return records
         for agent, problem in find_bad_numbers(spec, records).items():
-            if self._settings.bad_numbers == "stop":
+            if self.settings.bad_numbers == "stop":
                 raise RunError(f"{problem}. Mend the scene, or drop such episodes with --set env.bad_numbers=drop.")
             if agent not in self._dropping:
                 self._dropping.add(agent)
@@ -170,12 +173,12 @@ class Guard(Env):
             f"The camera {sensor.name} of {spec.name} sends a constant frame. Run without --no-graphics; "
             "on a server, use a virtual display: xvfb-run unity-rl ..."
         )
-        if blank and not sensor.record_only and self._settings.blank_cameras == "stop":
+        if blank and not sensor.record_only and self.settings.blank_cameras == "stop":
             raise RunError(f"{problem}\nIf the view is meant to be empty at first, --set env.blank_cameras=warn.")
         log.warning(problem)
 
     def _check_record_only(self) -> None:
         cameras = [sensor.name for spec in self.brains.values() for sensor in spec.sensors if sensor.kind == "image"]
-        for pattern in self._settings.record_only:
+        for pattern in self.settings.record_only:
             if not any(fnmatchcase(name, pattern) for name in cameras):
                 log.warning(f"env.record_only: no camera so far matches '{pattern}'. {suggest(pattern, cameras)}")

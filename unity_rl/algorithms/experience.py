@@ -57,7 +57,9 @@ class Experience:
         final, start = self.settings.gamma, self.settings.gamma_start
         if start is None or start == final:
             return final
-        grown = min(2 * self.furthest, 1)
+        grown = (
+            1 if self.settings.init_actors else min(2 * self.furthest, 1)
+        )  # an earlier policy looks that far already
         scheduled = 1 - max(1 - start, 1e-4) ** (1 - grown) * max(1 - final, 1e-4) ** grown
         share = 0.5 if self.has_true_ends or self.reward_gap > 1 else self.settings.horizon_share
         stretched, called_for = 1 - (1 - scheduled) / self.reward_delay, 1 - 1 / max(share * self.longest_episode, 1)

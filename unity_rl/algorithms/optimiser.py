@@ -19,6 +19,7 @@ class Optimiser(nn.Module):
         self._means = [torch.zeros_like(parameter) for parameter in self.trained]
         self._squares = [torch.zeros_like(parameter) for parameter in self.trained]
         self._steps = [parameter.new_zeros(()) for parameter in self.trained]
+        self.gradients: Sequence[Tensor] = ()  # of the latest step
         self._one = torch.ones(())  # a Python 1 would be converted for each tensor
         for name, tensors in (("mean", self._means), ("square", self._squares), ("step", self._steps)):
             for index, tensor in enumerate(tensors):
@@ -30,12 +31,16 @@ class Optimiser(nn.Module):
     def descend(self, loss: Tensor, progress: float) -> None:
         descend_together([self], loss, progress)
 
+    def gradient_norm(self) -> Tensor:
+        norm: Tensor = torch.stack([gradient.norm() for gradient in self.gradients]).norm()
+        return norm
+
     def step(self, gradients: Sequence[Tensor], progress: float) -> None:
+        vars(self)["gradients"] = gradients  # a module's attributes are slow to set
         contiguous = [gradient.contiguous() for gradient in gradients]  # the fused step reads raw memory
         with torch.no_grad():
             if limit := self._settings.max_grad_norm:
-                norm = torch.stack([gradient.norm() for gradient in contiguous]).norm()
-                scale = (limit / (norm + 1e-6)).clamp(max=1)
+                scale = (limit / (self.gradient_norm() + 1e-6)).clamp(max=1)
                 contiguous = [gradient * scale for gradient in contiguous]
             for step in self._steps:
                 step.add_(self._one)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, user_path
-from unity_rl.report.console import speaking
+from unity_rl.reporting.console import speaking
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder, write_models
 from unity_rl.training.saving import load_trainers
@@ -44,7 +44,8 @@ def export(
             raise BadInputError("Exporting an agent needs `out`, the folder to write to.")
         trainers, target, scored = source.trainers, user_path(out), source.config.run.sample
     else:
-        folder = RunFolder.find(source)
+        if (folder := RunFolder.find_policy(source)).step is not None:
+            return _copy_from_history(folder, out, format, final, sample)
         trainers, target = load_trainers(checkpoints.newest(folder)), folder.final if final else folder.path
         scored = folder.config().run.sample
         target /= "format-2" if format == 2 else ""
@@ -64,3 +65,17 @@ def export(
             + " The run's scores are of the other form; `unity-rl eval` scores this one." * (sample != scored)
         )
     return write_models(target, models)
+
+
+def _copy_from_history(
+    folder: RunFolder, out: PathLike | None, format: int, final: bool, sample: bool | None
+) -> list[Path]:
+    if format != 3 or sample not in (None, folder.config().run.sample):
+        raise BadInputError(
+            "History holds only format 3, in the form that the run was scored in. For another, start a short run from "
+            "it with --initialize-from, and export that."
+        )
+    models = folder.models(final)
+    if out is None:
+        return [path for own in models.values() for path in own]
+    return write_models(user_path(out), {name: [path.read_bytes() for path in own] for name, own in models.items()})

@@ -14,7 +14,7 @@ from unity_rl.adapters.unity.demos import read_demos
 from unity_rl.config.arguments import configure
 from unity_rl.evaluation.survey import census, survey
 from unity_rl.files import PathLike
-from unity_rl.report.console import speaking
+from unity_rl.reporting.console import speaking
 from unity_rl.spec import BrainSpec
 
 

@@ -8,7 +8,7 @@ from unity_rl.adapters.base import Env
 from unity_rl.adapters.opening import open_players
 from unity_rl.config.arguments import configure
 from unity_rl.files import PathLike, user_path
-from unity_rl.report.console import speaking
+from unity_rl.reporting.console import speaking
 from unity_rl.scenes.player.launcher import write_launcher
 
 

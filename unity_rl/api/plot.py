@@ -1,36 +1,68 @@
 """The `plot` verb."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from unity_rl.errors import BadInputError
+from unity_rl.errors import BadInputError, suggest
 from unity_rl.files import PathLike, user_path
-from unity_rl.report.console import speaking
-from unity_rl.runs.comparing import Comparison, group_by_settings
+from unity_rl.reporting.console import speaking
+from unity_rl.reporting.metrics import read_measures
+from unity_rl.reporting.plots import AXES, View
+from unity_rl.runs.comparing import Comparison, Group, group_by_settings
 from unity_rl.runs.folder import RunFolder
 from unity_rl.sweeps.folder import SweepFolder
 
 log = logging.getLogger(__name__)
 
 
-def plot(*runs: PathLike, out: PathLike | None = None) -> Path:
-    """Draw the returns of runs or sweeps together, with a band over the runs that differ only in their seed.
-
-    The default is rewards.png: in the folder that was given, or for several, here.
-    """
+def gather(runs: Sequence[PathLike], labels: Sequence[str] = ()) -> tuple[list[Group], Path]:
+    """The groups of runs that differ only in their seed; and the folder that was given, or for several, this one."""
     sweeps = [SweepFolder.find(run) for run in runs]
     folders = [RunFolder.find(run) for run, sweep in zip(runs, sweeps, strict=True) if not sweep]
-    own = [folder.path for folder in [*folders, *sweeps] if folder]
-    path = user_path(out) if out else (own[0] if len(own) == 1 else Path()) / "rewards.png"
-    if not runs or path.suffix.lower() != ".png":
-        raise BadInputError("Give at least one run, and an --out that ends in .png.")
-    groups = group_by_settings(folders)
+    own, groups = [folder.path for folder in [*folders, *sweeps] if folder], group_by_settings(folders)
     for sweep in filter(None, sweeps):
         groups += [replace(g, name=f"{sweep.path.name}/{g.name}") if len(own) > 1 else g for g in sweep.groups()]
-    comparison = Comparison(groups)
-    comparison.plot(path)
-    if len(folders) > 1 or any(sweeps):
+    if not groups:
+        raise BadInputError("Give at least one run.")
+    if labels and not len(labels) == len(set(labels)) == len(groups):
+        raise BadInputError(
+            f"Give a different --label for each of {', '.join(group.name for group in groups)}, in that order. Runs "
+            "that differ only in their seed share one."
+        )
+    groups = [replace(group, name=label) for group, label in zip(groups, labels, strict=False)] or groups
+    return groups, own[0] if len(own) == 1 else Path()
+
+
+def view_of(groups: Sequence[Group], measure: str | None, axis: str) -> View:
+    if axis not in AXES:
+        raise BadInputError(f"There is no axis '{axis}'. {suggest(axis, AXES)}")
+    if measure is not None:
+        logged = sorted({name for group in groups for run in group.runs for name in read_measures(run.metrics)})
+        if measure not in logged:
+            raise BadInputError(f"No run logged '{measure}'. {suggest(measure, logged)}")
+    return View(measure, axis)
+
+
+def plot(
+    *runs: PathLike,
+    out: PathLike | None = None,
+    measure: str | None = None,
+    labels: Sequence[str] = (),
+    axis: str = "steps",
+) -> Path:
+    """Draw the returns or a `measure` of runs or sweeps, with a band over the runs that differ only in their seed.
+
+    The default is rewards.png or measure.png: in the folder that was given, or for several, here.
+    """
+    groups, folder = gather(runs, labels)
+    path = user_path(out) if out else folder / ("measure.png" if measure else "rewards.png")
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise BadInputError("--out should end in .png, .svg or .pdf.")
+    comparison = Comparison(groups, bool(labels))
+    comparison.plot(path, view_of(groups, measure, axis))
+    if sum(len(group.runs) for group in groups) > 1:
         with speaking():
             log.info(comparison)
     return path

@@ -1,6 +1,8 @@
 """The `record` verb."""
 
+import os
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +10,18 @@ from unity_rl.adapters.opening import open_players
 from unity_rl.errors import BadInputError
 from unity_rl.evaluation.demos import record_episodes
 from unity_rl.evaluation.gifs import Recording, choose_view, record_gif, with_camera
+from unity_rl.evaluation.matches import TEAM_EXCHANGES, match_on, require_match
 from unity_rl.evaluation.sources import Source, at_real_speed, config_for, policy_maker, split_source
+from unity_rl.evaluation.survey import survey
 from unity_rl.files import PathLike, user_path
-from unity_rl.report.console import speaking
+from unity_rl.reporting.console import speaking
+from unity_rl.spec import side_of
 
 
 def record(
     source: Source,
     *,
+    against: Source | None = None,
     env: PathLike | None = None,
     out: PathLike | None = None,
     demo: PathLike | None = None,
@@ -26,8 +32,14 @@ def record(
     final: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> Recording:
-    """Write a GIF of the best of `episodes`, or of all that return more than `above`. With `demo`, write all there."""
-    config, make_policy = config_for(source, env, seed, settings), policy_maker(source, sample, final)
+    """Write a GIF of the best of `episodes`, or of all that return more than `above`. With `demo`, write all there.
+
+    With `against`, that plays the other teams, and the picture says who won.
+    """
+    if against and demo is not None:
+        raise BadInputError("--demo records one policy in its own scene, so it takes no --against.")
+    config, make_policy = config_for(source, env, seed, settings), policy_maker(source, sample, final, bool(against))
+    make_rival = policy_maker(against, sample, final, in_match=True) if against else None
     if demo is not None:
         if episodes < 1 or out is not None or user_path(demo).suffix != ".demo":
             raise BadInputError("--demo takes a name that ends in .demo, at least 1 episode, and no --out.")
@@ -42,9 +54,23 @@ def record(
                 user_path(demo), record_episodes(players, first, act, spec, user_path(demo), episodes, above)
             )
     folder = split_source(source)[0]
-    path = user_path(out) if out else (folder.path if folder else Path()) / "episode.gif"
+    path = user_path(out) if out else (folder.path if folder else Path()) / ("match.gif" if against else "episode.gif")
     if episodes < 1 or path.suffix.lower() != ".gif":
         raise BadInputError("--episodes must be at least 1, and --out must end in .gif.")
     watched = config.env.model_copy(update={"no_graphics": bool((settings or {}).get("env.no_graphics"))})
     with speaking(), open_players(at_real_speed(with_camera(watched), settings), config.run.seed) as players:
-        return record_gif(players, make_policy(players), config.gif, path, episodes, above)
+        if not (make_rival and against):
+            return record_gif(players, make_policy(players), config.gif, path, episodes, above)
+        list(islice(survey(players, players.reset(), config.run.seed), TEAM_EXCHANGES))
+        own, rival = make_policy(players), make_rival(players)
+        sides = require_match(players, own, rival)
+        playable = {name: spec for name, spec in players.brains.items() if side_of(name) in sides}
+        followed = choose_view(playable, config.gif)[0].name
+        match, gif = match_on(side_of(followed), own, rival), config.gif.model_copy(update={"brain": followed})
+        names = f"{_name(source)} ({followed})", _name(against)
+        return record_gif(players, match, gif, path, episodes, above, contestants=names)
+
+
+def _name(source: Source) -> str:
+    paths = [source] if isinstance(source, str | os.PathLike) else source
+    return " + ".join("/".join(Path(path).parts[-1 - (Path(path).suffix == ".onnx") :]) for path in paths)

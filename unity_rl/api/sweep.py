@@ -18,7 +18,7 @@ from unity_rl.config.loading import load_config, load_job
 from unity_rl.config.sweeps import Source, SweepSettings, split_sweep
 from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, safe_name, user_path
-from unity_rl.report.console import speaking
+from unity_rl.reporting.console import speaking
 from unity_rl.runs.comparing import Comparison, Row
 from unity_rl.runs.folder import RunFolder, path_of_id
 from unity_rl.runs.starting import refuse_to_replace_inputs
@@ -70,9 +70,10 @@ def sweep(
         folder = SweepFolder(_choose_path(config, configs[0]))
         cores = max(1 + c.env.num_envs * (speaks_unity(c.env) and not c.env.ray) for c in configs)
         self_play = any(regime.self_play for each in configs for regime in routing.all_regimes(each))
-        if self_play and own.early_stop:
+        by_returns = not (self_play or any(each.eval.measure for each in configs))
+        if own.early_stop and not by_returns:
             raise BadInputError(
-                "sweep.early_stop goes by training returns, which say nothing under self-play. Remove it."
+                "sweep.early_stop goes by training returns, which self-play and eval.measure set aside. Remove it."
             )
         if self_play:
             log.info("Self-play is ranked by points against the untrained policy: 1 for a win, and 0.5 for a draw.")
@@ -86,7 +87,7 @@ def sweep(
             if own.ray:
                 from unity_rl.sweeps.tuning import run_on_tune
 
-                run_on_tune(folder, cores, own.jobs, own.early_stop is not False and not self_play)
+                run_on_tune(folder, cores, own.jobs, own.early_stop is not False and by_returns)
             else:
                 trials = [trial for trials in folder.trials() for trial in trials if trial.status != "done"]
                 run_here(trials, own.jobs or max(1, (os.cpu_count() or 1) // cores))
@@ -145,7 +146,8 @@ def _conclude(folder: SweepFolder) -> Sweep:
     comparison.write_csv(folder.path / "results.csv")
     comparison.plot(folder.path / "rewards.png")
     scores = comparison.rows[0].scores
-    best = max(scores, key=scores.__getitem__, default=None)
+    lowest = any(RunFolder(path).status().get("minimises") for path in scores)
+    best = (min if lowest else max)(scores, key=scores.__getitem__, default=None)
     folder.clear_best()
     outcomes = {trial.name: trial.outcome() for trials in folder.trials() for trial in trials}
     return Sweep(

@@ -3,8 +3,9 @@
 import contextlib
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -14,17 +15,19 @@ from unity_rl.api.export import LEGACY_NOTE
 from unity_rl.config.arguments import as_overrides, with_length
 from unity_rl.config.loading import load_job
 from unity_rl.config.mlagents.translation import Mode
+from unity_rl.diagnosis.findings import Finding
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.evaluation.gifs import choose_view
 from unity_rl.evaluation.inference import infer
 from unity_rl.evaluation.scores import Score
 from unity_rl.files import PathLike, Spared
 from unity_rl.hardware import choose_threads
-from unity_rl.report.console import recorded, speaking
-from unity_rl.report.live import check_display
+from unity_rl.reporting.console import FILE_ONLY, recorded, speaking
+from unity_rl.reporting.live import check_display
 from unity_rl.runs import resuming
 from unity_rl.runs.checkpoints import Checkpoint
 from unity_rl.runs.folder import RunFolder, claim
+from unity_rl.runs.launches import record_launch
 from unity_rl.runs.migrations import Json
 from unity_rl.runs.saver import check_disk
 from unity_rl.runs.starting import check_before_launch, refuse_to_replace_inputs, settle_mode
@@ -33,12 +36,15 @@ from unity_rl.settings.config import Config
 from unity_rl.spec import Step
 from unity_rl.training.callbacks.checkpointer import EXPORT_FAILED, Checkpointer, require_models, write_run_models
 from unity_rl.training.callbacks.curriculum import Curriculum
+from unity_rl.training.callbacks.doctor import Doctor
 from unity_rl.training.callbacks.evaluator import Evaluator
 from unity_rl.training.callbacks.gifs import Gifs
 from unity_rl.training.callbacks.held_out import HeldOutEvaluator
+from unity_rl.training.callbacks.history import History
 from unity_rl.training.callbacks.lessons import Lessons
 from unity_rl.training.callbacks.ratings import Ratings
 from unity_rl.training.callbacks.reporter import Reporter
+from unity_rl.training.callbacks.target import TrainingTarget
 from unity_rl.training.imitation import Constraints, Demonstrations, NoScene, imitates
 from unity_rl.training.interrupts import Interrupts
 from unity_rl.training.runner import Runner
@@ -64,6 +70,10 @@ class Run:
     lessons: dict[str, int] = field(default_factory=dict)  # by parameter of the curriculum, counted from 0
     ratings: dict[str, float] = field(default_factory=dict)  # by behaviour, under self-play
     samples: bool = False  # whether the models sample their actions, in Unity as in `scores`
+    stats: dict[str, float] = field(
+        default_factory=dict
+    )  # each statistic's mean over its latest 100 values in training
+    findings: list[Finding] = field(default_factory=list)  # the doctor's
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -162,12 +172,17 @@ def _train(
             folder.mark_as_new()
         evaluator = HeldOutEvaluator(runner, players, demonstrations) if demonstrations else Evaluator(runner, players)
         reporter, checkpointer = Reporter(runner, stack, quiet), Checkpointer(runner)
-        gifs = [Gifs(runner, players)] if players else []
+        gifs, doctor = [Gifs(runner, players)] if players else [], Doctor(runner)
+        with Spared("The run's versions and command line are not recorded."):
+            record_launch(folder, players.description if players else "none", bool(resumption))
         runner.callbacks = [
+            *([TrainingTarget(runner)] if config.run.target_window else []),
             evaluator,
+            doctor,
             Ratings(runner, evaluator),
             Lessons(runner, curriculum),
             *gifs,
+            History(runner),
             reporter,
             checkpointer,
         ]
@@ -191,7 +206,9 @@ def _train(
         log.warning(f"brains.{', '.join(unseen)} was never used: no agent had that behaviour name.")
     if any(spec.runtime == "legacy" for spec in group.brains.values()):
         log.info(LEGACY_NOTE)
-    return _describe_run(folder, group.trainers, checkpointer.models, group.steps, reporter.seconds_at_end, reason)
+    log.info(f"Stopped after {group.steps:,} steps: {reason}.", extra=FILE_ONLY)
+    run = _describe_run(folder, group.trainers, checkpointer.models, group.steps, reporter.seconds_at_end, reason)
+    return replace(run, stats={name: fmean(values) for name, values in reporter.recent_stats.items()})
 
 
 def _is_finished(saved: Checkpoint, config: Config) -> bool:
@@ -226,4 +243,5 @@ def _describe_run(
         lessons=status.get("lessons", {}),
         ratings=status.get("ratings", {}),
         samples=folder.config().run.sample,
+        findings=[Finding.from_dict(own) for own in status.get("findings", []) if not own["harmless"]],
     )

@@ -7,7 +7,7 @@ from unity_rl.errors import UnityRLError
 
 
 def main() -> None:
-    from unity_rl.cli import sweep  # noqa: F401 (adds its command)
+    from unity_rl.cli import ladder, reading, sweep  # noqa: F401 (they add their commands)
     from unity_rl.cli.commands import app
 
     arguments = sys.argv[1:]
@@ -24,7 +24,7 @@ def main() -> None:
     except (UnityRLError, OSError) as error:
         if debug:
             raise
-        from unity_rl.report.progress import printable
+        from unity_rl.reporting.progress import printable
 
         remedy = "" if isinstance(error, UnityRLError) else "\nCheck the path, its permissions and the free disk space."
         print(f"Error: {printable(str(error))}{remedy}", file=sys.stderr)

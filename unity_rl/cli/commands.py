@@ -27,6 +27,9 @@ Env = Annotated[
     Option(help="A build's path or its name under envs/, editor, a built-in scene, gym:ID or pettingzoo:MODULE."),
 ]
 Source = Annotated[list[str], Argument(metavar="RUN | MODEL.onnx...")]
+Against = Annotated[
+    list[str] | None, Option(metavar="RUN | MODEL.onnx", help="Plays the other teams. Repeat it for more files.")
+]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting; see `unity-rl settings`.")]
 Seed = Annotated[int | None, Option(help="Seeds the players and the learning.")]
 NoGraphics = Annotated[bool, Option("--no-graphics", help="Launch without rendering; cameras then see nothing.")]
@@ -40,11 +43,12 @@ Sample = Annotated[
 Demos = Annotated[str | None, Option(metavar="PATH", help="A .demo file, or a folder of them.")]
 Final = Annotated[bool, Option("--final", help="Take the run's last policies, not its best.")]
 
+MOST_STATS = 12  # in the closing lines; measures.csv has them all
 _FLAG_SECTIONS = {
     "env": ("num_envs", "num_areas", "base_port", "timeout_wait", "no_graphics", "time_scale", "ray"),
     "run": ("device", "live", "initialize_from", "ignore_unsupported"),
     "agent": ("effort",),
-    "gif": ("brain", "sensor"),
+    "gif": ("brain", "sensor", "size", "caption"),
 }
 
 
@@ -59,7 +63,7 @@ def _settings(context: Context, assignments: list[str] | None) -> dict[str, Any]
 
 
 def _say(*lines: object) -> None:
-    from unity_rl.report.progress import say
+    from unity_rl.reporting.progress import say
 
     for line in lines:
         say(str(line), sys.stdout)
@@ -146,6 +150,12 @@ def train(
     upstream.note_idle_flags(context.params)
     run = unity_rl.train(config, **named, **mode, demos=demos, settings=settings)
     _say(f"Stopped after {run.steps:,} steps and {run.seconds:.0f} s: {run.stopped_because}.", *_scores(run.scores))
+    _say(
+        *(
+            f"{name}: {value:.4g} in the latest training episodes"
+            for name, value in list(run.stats.items())[:MOST_STATS]
+        )
+    )
     if held := run.held_out:
         _say(
             f"Held-out agreement: {held['agreement']:.1%} (cloning {held['cloning_agreement']:.1%}, commonest action "
@@ -158,6 +168,7 @@ def train(
             f"`unity-rl export --{'deterministic' if run.samples else 'sample'}` writes a SAC or PPO run's other form."
         )
         _say(f"{PLAYS[run.samples]}{' That is how they were scored.' * bool(run.scores)} {other}")
+    _say(*(f"The doctor: {finding}" for finding in run.findings))
     _say(*(f"Model for Unity: {path}" for path in run.models))
 
 
@@ -165,9 +176,7 @@ def train(
 def evaluate(
     context: Context,
     source: Source,
-    against: Annotated[
-        list[str] | None, Option(metavar="RUN | MODEL.onnx", help="Plays the other teams. Repeat it for more files.")
-    ] = None,
+    against: Against = None,
     env: Env = None,
     episodes: Annotated[int, Option(help="For each brain, rounded up to an equal number for each agent.")] = 10,
     max_steps: Annotated[int | None, Option(help="Cut the evaluation short after this many decisions.")] = None,
@@ -193,9 +202,14 @@ def evaluate(
         scores = {name: {"mean": s.mean, "std": s.std, "episodes": s.episodes} for name, s in result.brains.items()}
         for name, rates in outcomes.items():
             scores[name] |= dataclasses.asdict(rates)
-        print(json.dumps({"brains": scores}))
+        sides = {"policy": source, "against": against} if against else {}
+        print(json.dumps({"brains": scores} | ({"stats": result.stats} if result.stats else {}) | sides))
     else:
-        _say(*_scores(result.brains), *(f"{name} {rates}" for name, rates in outcomes.items()))
+        ours, theirs = " + ".join(source), " + ".join(against or ())
+        _say(
+            *_scores(result.brains),
+            *(f"{ours} as {name} {rates}, against {theirs}" for name, rates in outcomes.items()),
+        )
         _say(*(f"{name}: {value:.4g}" for name, value in result.stats.items()))
 
 
@@ -203,6 +217,7 @@ def evaluate(
 def record(
     context: Context,
     source: Source,
+    against: Against = None,
     env: Env = None,
     out: Annotated[str | None, Option(metavar="FILE.gif", help="Default: episode.gif, in the run's folder.")] = None,
     episodes: Annotated[int, Option(help="Play this many, and keep the best.")] = 1,
@@ -212,6 +227,8 @@ def record(
     ] = None,
     brain: Annotated[str | None, Option(help="The brain to follow.")] = None,
     sensor: Annotated[str | None, Option(help="The camera sensor, by name or position.")] = None,
+    size: Annotated[int | None, Option(help="The picture's longer side, in pixels.")] = None,
+    caption: Annotated[str | None, Option(help="A line of text under the picture.")] = None,
     sample: Sample = None,
     final: Final = False,
     seed: Seed = None,
@@ -223,7 +240,9 @@ def record(
 ) -> None:
     """Record a run or ONNX files as a GIF, or as a Unity demonstration."""
     named = {name: context.params[name] for name in ("out", "demo", "episodes", "above", "sample", "final")}
-    result = unity_rl.record(source, env=env, seed=seed, **named, settings=_settings(context, assignments))
+    result = unity_rl.record(
+        source, against=against or None, env=env, seed=seed, **named, settings=_settings(context, assignments)
+    )
     count = len(result.returns)
     _say(f"Wrote {result.path}: {count} episode(s), mean return {sum(result.returns) / count:.4g}")
 
@@ -279,12 +298,6 @@ def inspect(
     if demos and not (env or _settings(context, assignments)):
         return
     _say(unity_rl.inspect(env, exchanges=exchanges, settings=_settings(context, assignments)))
-
-
-@app.command()
-def plot(runs: list[str], out: Annotated[str | None, Option(metavar="FILE.png")] = None) -> None:
-    """Plot the returns of one or more runs."""
-    _say(f"Wrote {unity_rl.plot(*runs, out=out)}")
 
 
 @app.command(epilog="--env-args ARGS... builds the rest of the line into the player.")

@@ -33,7 +33,8 @@ def as_overrides(settings: Mapping[str, Any] | None, **arguments: Any) -> dict[s
 
 def preset(config: Config) -> Mapping[str, Any]:
     """The `run` settings that the scene brings. They give way to any end of the run that the user asks for."""
-    return SCENES[config.env.path].preset if config.env.path in SCENES else {}
+    own = SCENES[config.env.path].preset if config.env.path in SCENES else {}
+    return {"steps": own["steps"]} if own and config.eval.measure else own  # its target is a return
 
 
 def with_length(config: Config) -> Config:

@@ -23,7 +23,7 @@ OTHERS = "*"  # under `brains`: every behaviour that is not named there
 
 
 class Regime(Section):
-    """For how long a behaviour learns, and against whom. No algorithm sees these keys."""
+    """For how long a behaviour learns, against whom, and what is kept on the way. No algorithm sees these keys."""
 
     max_steps: Whole | None = setting(
         None, "A behaviour stops learning after this many of its own decisions; the run ends when all have.", ge=1
@@ -31,6 +31,16 @@ class Regime(Section):
     self_play: SelfPlaySettings | None = setting(
         None, "`true`, or the keys below: one team learns at a time, against past policies."
     )
+    keep_checkpoints: Whole | None = setting(
+        None,
+        "The most policies in its history. Default: 20, or 5 with either key below; 0 keeps none.",
+        ge=0,
+        le=10_000,
+    )
+    checkpoint_interval: Whole | None = setting(
+        None, "Keep a policy after every so many of its decisions, and drop the oldest. Default: span the run.", ge=1
+    )
+    even_checkpoints: bool = setting(False, "Set that interval to its run's length over keep_checkpoints.")
 
     @field_validator("self_play", mode="before")
     @classmethod
@@ -84,7 +94,11 @@ def starting_run(config: Config) -> str | None:
     if (name := config.run.initialize_from) is None:
         return None
     beside = Path(config.run.results_dir) / name
-    return str(beside) if beside.expanduser().exists() else name
+    return (
+        str(beside)
+        if any(own.expanduser().exists() for own in (beside, Path(str(beside).rpartition("@")[0] or beside)))
+        else name
+    )
 
 
 def source_run(config: Config, behavior: str) -> str | None:

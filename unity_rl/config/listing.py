@@ -45,5 +45,5 @@ def list_settings(algo: str | None = None) -> str:
     for name in [algo] if algo else ALGORITHMS:
         for line in _nested_lines("agent", ALGORITHMS[name]):
             takers.setdefault(line, []).append(name)
-    lines += [line if algo else line.replace("\n", f"  ({', '.join(takers[line])})\n") for line in sorted(takers)]
-    return "\n".join(lines)
+    own = [line if algo else line.replace("\n", f"  ({', '.join(takers[line])})\n") for line in sorted(takers)]
+    return "\n".join([*own, *lines] if algo else [*lines, *own])

@@ -14,14 +14,17 @@ from unity_rl.adapters.base import Env
 from unity_rl.adapters.opening import open_players
 from unity_rl.errors import BadInputError, RunError, suggest
 from unity_rl.evaluation.play import play
+from unity_rl.evaluation.results import DRAW, LOSS, WIN, points_of
+from unity_rl.evaluation.scores import Player
 from unity_rl.onnx_export.policy import Policy
-from unity_rl.report.chart import Chart
-from unity_rl.report.gif import GifFile, Reel, picture_of
+from unity_rl.reporting.chart import Chart
+from unity_rl.reporting.gif import GifFile, Reel, picture_of
 from unity_rl.scenes import SCENES
 from unity_rl.settings.config import Config, EnvSettings, GifSettings
 from unity_rl.spec import BrainSpec
 
 log = logging.getLogger(__name__)
+RESULTS = {WIN: "beats", DRAW: "draws with", LOSS: "loses to"}
 MAX_EXCHANGES = 20_000  # for each episode, in a scene whose episodes never end
 
 
@@ -57,8 +60,8 @@ def choose_view(brains: Mapping[str, BrainSpec], gif: GifSettings) -> tuple[Brai
     return max(cameras, key=lambda view: (view[0].sensors[view[1]].record_only, view[0].sensors[view[1]].pixels))
 
 
-def _episodes(env: Env, policy: Policy, gif: GifSettings, explain: bool) -> Iterator[tuple[Reel, float]]:
-    """Follows one agent at a time, each from its episode's start."""
+def _episodes(env: Env, policy: Player, gif: GifSettings, explain: bool) -> Iterator[tuple[Reel, float, float]]:
+    """Follows one agent at a time, each from its episode's start. Gives its frames, its return and its points."""
     exchanges = play(env, policy.act)
     for exchange in islice(exchanges, 500):  # noqa: B007 (the brain that was asked for may appear late)
         if gif.brain is None or any(gif.brain in (spec.name, spec.behavior) for spec in env.brains.values()):
@@ -67,25 +70,26 @@ def _episodes(env: Env, policy: Policy, gif: GifSettings, explain: bool) -> Iter
     rendered = gif.sensor is None and env.render() is not None
     if explain and camera is None and not rendered:
         log.info("The scene has no camera sensor, so the GIF is a chart. docs/recording.md shows how to add one.")
-    followed, reel, chart, waited = None, Reel(gif.max_frames), Chart(spec.actions, spec.behavior), 0
+    followed, reel, chart, waited = None, Reel(gif.max_frames, gif.size), Chart(spec.actions, spec.behavior), 0
     while True:
         so_far = partial(exchange.episodes.so_far, spec.name)
         for episode in exchange.ended:
             if (episode.brain, episode.agent) == (spec.name, followed):
-                yield reel, episode.total
+                ends = exchange.step.brains[spec.name].terminals
+                yield reel, episode.total, float(points_of(ends)[ends.ids == followed][0])
                 followed, waited = None, 0
         if followed is not None and exchange.step.abandons(followed):
             followed = None
         if (waited := waited + 1) > MAX_EXCHANGES:
             if followed is None:
                 raise RunError(f"No agent of {spec.name} started an episode to record. Choose another with --brain.")
-            yield reel, so_far(followed).total
+            yield reel, so_far(followed).total, DRAW
             exchanges, followed, waited = play(env, policy.act), None, 0
         elif own := exchange.actions.get(spec.name):
             decisions = exchange.step.brains[spec.name].decisions
             if followed is None:
                 followed = next((agent for agent in decisions.ids.tolist() if not so_far(agent).length), None)
-                reel, chart = Reel(gif.max_frames), Chart(spec.actions, spec.behavior)
+                reel, chart = Reel(gif.max_frames, gif.size), Chart(spec.actions, spec.behavior)
             for row in np.flatnonzero(decisions.ids == followed):
                 if rendered:
                     reel.add(lambda: np.asarray(env.render()))
@@ -99,28 +103,31 @@ def _episodes(env: Env, policy: Policy, gif: GifSettings, explain: bool) -> Iter
 
 def record_gif(
     env: Env,
-    policy: Policy,
+    policy: Player,
     gif: GifSettings,
     out: Path,
     episodes: int = 1,
     above: float | None = None,
     explain: bool = True,
+    contestants: tuple[str, str] | None = None,
 ) -> Recording:
     """Write the best of the episodes, or all that return more than `above`."""
     file, returns = GifFile(out, gif.fps, gif.max_frames), []
-    best: tuple[Reel | None, float] = None, -math.inf
+    best: tuple[Reel | None, float, list[str]] = None, -math.inf, []
     was_recording, env.recording = env.recording, True
     try:
-        for _, (reel, total) in zip(range(episodes), _episodes(env, policy, gif, explain), strict=False):
+        for reel, total, points in islice(_episodes(env, policy, gif, explain), episodes):
+            caption = [gif.caption] if gif.caption else []
+            caption += [f" {RESULTS[points]} ".join(contestants)] if contestants else []
             if above is not None and total > above:
-                file.add(reel)
+                file.add(reel, caption)
                 returns.append(total)
             if total > best[1]:
-                best = reel, total
+                best = reel, total, caption
     finally:
         env.recording = was_recording
     if above is None and best[0]:
-        file.add(best[0])
+        file.add(best[0], best[2])
         returns.append(best[1])
     if not returns:
         raise RunError(f"No episode returned more than {above:g}; the best was {best[1]:.4g}. Lower --above.")

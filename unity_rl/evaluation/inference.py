@@ -19,7 +19,7 @@ from unity_rl.evaluation.sources import policy_maker
 from unity_rl.experience.episodes import Episode
 from unity_rl.files import user_path
 from unity_rl.onnx_export.policy import Policy
-from unity_rl.report.progress import Progress
+from unity_rl.reporting.progress import Progress
 from unity_rl.runs import resuming
 from unity_rl.runs.folder import RunFolder, choose_path
 from unity_rl.settings.config import Config

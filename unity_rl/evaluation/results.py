@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from unity_rl.spec import Step
+from unity_rl.spec import Array, Records, Step
 
 WIN, DRAW, LOSS = 1.0, 0.5, 0.0
 
@@ -34,6 +34,10 @@ class Outcomes:
         return f"wins {self.win:.0%}, draws {self.draw:.0%}, loses {self.loss:.0%}"
 
 
+def points_of(terminals: Records) -> Array:
+    return np.where(terminals.truncated, DRAW, (np.sign(terminals.rewards + terminals.group_rewards) + 1) / 2)
+
+
 class ResultTracker:
     """As in ML-Agents, the sign of the last reward, the group's included, is the result. A time limit is a draw."""
 
@@ -46,11 +50,8 @@ class ResultTracker:
         ended = []
         for brain, (terminals, _) in step.brains.items():
             if len(terminals):
-                points = np.where(
-                    terminals.truncated, DRAW, (np.sign(terminals.rewards + terminals.group_rewards) + 1) / 2
-                )
                 for agent, own, timed_out in zip(
-                    terminals.ids.tolist(), points.tolist(), terminals.truncated.tolist(), strict=True
+                    terminals.ids.tolist(), points_of(terminals).tolist(), terminals.truncated.tolist(), strict=True
                 ):
                     if agent in self.playing:
                         ended.append((self.playing.pop(agent), Result(brain, agent, own, timed_out)))

@@ -66,6 +66,8 @@ class Evaluation:
     stats: dict[str, float]  # the means of the scene's own statistics
     steps: int
     outcomes: dict[str, Outcomes] = field(default_factory=dict)  # by brain, in a scene with opposing teams
+    measures: dict[str, Score] = field(default_factory=dict)  # those statistics, with their spread
+    trials: dict[str, int] = field(default_factory=dict)  # by brain: its episodes, with a group's counted once
 
     @property
     def judged(self) -> dict[str, Score]:
@@ -92,6 +94,10 @@ class _Tally:
     @property
     def complete(self) -> bool:
         return len(self.episodes) >= self._wanted and not self.running
+
+    @property
+    def trials(self) -> int:
+        return len(set(self._trials))
 
     def update(self, step: Step, ended: list[Episode], results: list[Result]) -> None:
         for agent in list(filter(step.abandons, self.running)):
@@ -165,4 +171,6 @@ def run_evaluation(
         steps += step.decision_count
     scores = {brain: tally.score(exchange.episodes) for brain, tally in tallies.items()}
     outcomes = {brain: Outcomes.of(tally.points) for brain, tally in tallies.items() if tally.points}
-    return Evaluation(scores, {name: float(np.mean(values)) for name, values in stats.items()}, steps, outcomes)
+    measures = {name: Score.of([Episode(name, 0, value, 0) for value in values]) for name, values in stats.items()}
+    trials = {brain: tally.trials for brain, tally in tallies.items()}
+    return Evaluation(scores, {name: own.mean for name, own in measures.items()}, steps, outcomes, measures, trials)

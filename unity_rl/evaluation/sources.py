@@ -27,14 +27,16 @@ FINAL_NEEDS_RUN = "--final chooses among a run's policies. Give a run folder, or
 
 def split_source(source: Source) -> tuple[RunFolder | None, list[Path]]:
     paths = [user_path(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
+    if len(paths) == 1 and not RunFolder(paths[0]).is_run and not (paths[0] / "run_logs").exists():
+        paths = sorted(paths[0].glob("*.onnx")) or paths  # such as one level of a ladder
     if len(paths) == 1 and paths[0].suffix.lower() != ".onnx" and not paths[0].is_file():
-        return RunFolder.find(paths[0]), []
+        return RunFolder.find_policy(paths[0]), []
     if not paths or any(path.is_dir() for path in paths):
         raise BadInputError("Give one run folder, or one or more .onnx files. `eval --against` takes an opponent.")
     return None, paths
 
 
-def _find_models(
+def find_models(
     named: Mapping[str, Sequence[Model]], brains: Mapping[str, BrainSpec], in_match: bool, spec: BrainSpec
 ) -> Sequence[Model]:
     """The models whose file is named after the behaviour, or else the only spare ones that fit it."""
@@ -59,6 +61,11 @@ def _find_models(
     return ()
 
 
+def frozen_files(folder: RunFolder) -> dict[str, list[Path]]:
+    config = folder.config()
+    return {name: [user_path(path)] for name in config.brains if (path := frozen_model(config, name))}
+
+
 def policy_maker(source: Source, sample: bool | None, final: bool, in_match: bool = False) -> Callable[[Env], Policy]:
     """Reads the files at once, so that a bad one is found before a player is launched."""
     folder, files = split_source(source)
@@ -66,9 +73,7 @@ def policy_maker(source: Source, sample: bool | None, final: bool, in_match: boo
         raise BadInputError(FINAL_NEEDS_RUN)
     paths, teams = by_behavior(files), folder.teams() if folder else []
     if folder:
-        config = folder.config()
-        paths = {name: [user_path(path)] for name in config.brains if (path := frozen_model(config, name))}
-        paths |= folder.models(final)
+        paths = frozen_files(folder) | folder.models(final)
     named = {name: [Model(path) for path in own] for name, own in paths.items()}
     if sample is None:
         for model in (own[0] for own in named.values() if own[0].needs_box_ticked):
@@ -82,7 +87,7 @@ def policy_maker(source: Source, sample: bool | None, final: bool, in_match: boo
     def make(env: Env) -> Policy:
         if not env.brains:
             env.reset()
-        policy = Policy(env.brains, named, teams, sample, partial(_find_models, named, env.brains, in_match))
+        policy = Policy(env.brains, named, teams, sample, partial(find_models, named, env.brains, in_match))
         for brain in env.brains:
             policy.models_for(brain)  # a misfit is refused now, not at the first decision
         return policy

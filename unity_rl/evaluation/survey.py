@@ -6,20 +6,25 @@ from dataclasses import replace
 import numpy as np
 
 from unity_rl.adapters.base import Env
-from unity_rl.evaluation.play import play
+from unity_rl.evaluation.play import Act, play
 from unity_rl.spec import Actions, BrainStep, Step
 
 Members = Mapping[tuple[str, int], int]  # the group of each playing agent, by brain and id
 
 
-def survey(env: Env, first: Step, seed: int) -> Iterator[Step]:
-    """Only each brain's first observations are kept, so that many steps fit in memory."""
-    rng, met = np.random.default_rng(seed), set[str]()
+def at_random(env: Env, seed: int) -> Act:
+    rng = np.random.default_rng(seed)
 
     def act(step: Step) -> dict[str, Actions]:
         deciding = {brain: part.decisions for brain, part in step.brains.items() if len(part.decisions)}
         return {brain: Actions.random(env.brains[brain].actions, own.allowed, rng) for brain, own in deciding.items()}
 
+    return act
+
+
+def survey(env: Env, first: Step, seed: int) -> Iterator[Step]:
+    """Only each brain's first observations are kept, so that many steps fit in memory."""
+    act, met = at_random(env, seed), set[str]()
     for step in (exchange.step for exchange in play(env, act, first)):
         bare = {b: BrainStep(*(replace(r, observations=()) for r in own)) for b, own in step.brains.items() if b in met}
         yield replace(step, brains={**step.brains, **bare})

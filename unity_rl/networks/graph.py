@@ -3,20 +3,20 @@
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 
 class Graph:
     """Plain data, so that training need not import onnx. Tensors are known by their names."""
 
-    def __init__(self, barracuda: bool = False) -> None:
-        self.barracuda = barracuda
+    def __init__(self, barracuda: bool = False, prefix: str = "") -> None:
+        """`prefix` keeps its names apart from those of a graph that it extends."""
+        self.barracuda, self.prefix = barracuda, prefix
         self.nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
         self.constants: dict[str, Any] = {}
         self._folded: set[str] = set()  # what an importer works out from the constants alone
 
     def add(self, operator: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
-        output = output or f"{operator.lower()}_{len(self.nodes)}"
+        output = output or f"{self.prefix}{operator.lower()}_{len(self.nodes)}"
         fixed = [name in self.constants or name in self._folded for name in inputs]
         if all(fixed):
             self._folded.add(output)
@@ -26,8 +26,8 @@ class Graph:
         return output
 
     def constant(self, value: Any, dtype: Any = np.float32) -> str:
-        name = f"constant_{len(self.constants)}"
-        self.constants[name] = np.array(value.detach().cpu().numpy() if isinstance(value, Tensor) else value, dtype)
+        name = f"{self.prefix}constant_{len(self.constants)}"
+        self.constants[name] = np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value, dtype)
         return name
 
     def twin(self, x: str) -> str:
@@ -40,7 +40,7 @@ class Graph:
     def shift(self, x: str, offset: Any) -> str:
         return self.add("Add", x, self.constant(offset if np.ndim(offset) else [offset]))
 
-    def linear(self, x: str, weight: Tensor, bias: Tensor) -> str:
+    def linear(self, x: str, weight: Any, bias: Any) -> str:
         """`weight` is (outputs, inputs). Barracuda needs both as direct constants."""
         return self.add("Gemm", x, self.constant(weight), self.constant(bias), alpha=1.0, beta=1.0, transB=1)
 

@@ -19,8 +19,9 @@ from unity_rl.config.sweeps import TRIAL_KEYS
 from unity_rl.config.yaml_reader import read_document
 from unity_rl.errors import BadInputError
 from unity_rl.files import write_atomically
-from unity_rl.report.intervals import half_width
-from unity_rl.report.plots import COLOURS, plot_runs
+from unity_rl.reporting.intervals import half_width
+from unity_rl.reporting.matrix import as_table
+from unity_rl.reporting.plots import COLOURS, RETURNS, View, plot_runs
 from unity_rl.runs import migrations
 from unity_rl.runs.checkpoints import STATE, numbered
 from unity_rl.runs.folder import RunFolder, read_versioned
@@ -66,7 +67,12 @@ def best_score(run: RunFolder) -> tuple[float, int] | None:
     scores = [own["best"]["score"] for own in state["trainers"] if own["best"] and not own["best"].get("stale")]
     if matches := [own["first"] for own in run.status().get("against", {}).values() if "first" in own]:
         scores = [rates["win"] + rates["draw"] / 2 for rates in matches]
-    return (fmean(scores), state["steps"]) if scores and state["trainers"] else None
+    return (_sign(run) * fmean(scores), state["steps"]) if scores and state["trainers"] else None
+
+
+def _sign(run: RunFolder) -> int:
+    """Of a score that is the better for being higher."""
+    return -1 if run.status().get("minimises") else 1
 
 
 def _was_cut_short(run: RunFolder) -> bool:
@@ -74,15 +80,15 @@ def _was_cut_short(run: RunFolder) -> bool:
     return any(score["unfinished"] for best in bests for score in best.get("brains", {}).values())
 
 
-def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
-        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        yield from flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
 
 
 def group_by_settings(folders: Sequence[RunFolder]) -> list[Group]:
     alike: dict[str, list[RunFolder]] = {}
     for folder in {folder.path.resolve(): folder for folder in folders}.values():
-        flat = {k: v for k, v in _flattened(read_document(folder.config_file).values or {}) if k not in TRIAL_KEYS}
+        flat = {k: v for k, v in flattened(read_document(folder.config_file).values or {}) if k not in TRIAL_KEYS}
         alike.setdefault(json.dumps(flat, sort_keys=True), []).append(folder)
     settings = [json.loads(text) for text in alike]
     shared = [key for key in (settings[0] if settings else ()) if all(key in own for own in settings)]
@@ -118,7 +124,11 @@ def _with_twins_noted(groups: Sequence[Group]) -> Iterator[Group]:
 
 def _rank(row: Row) -> tuple[float, ...]:
     ratings = [rating for path in row.scores for rating in RunFolder(path).status().get("ratings", {}).values()]
-    return (0, bool(row.note), -row.mean, -fmean(ratings or [0]), row.steps) if row.scores else (1,)
+    return (
+        (0, bool(row.note), -row.mean * _sign(RunFolder(next(iter(row.scores)))), -fmean(ratings or [0]), row.steps)
+        if row.scores
+        else (1,)
+    )
 
 
 def _text(value: Any) -> str:
@@ -132,7 +142,9 @@ def _figure(value: float, form: str) -> str:
 class Comparison:
     """`rows` has the best first. Of equal means, the higher rated is better, and then that which took fewer steps."""
 
-    def __init__(self, groups: Sequence[Group]) -> None:
+    def __init__(self, groups: Sequence[Group], labelled: bool = False) -> None:
+        """The names of `labelled` groups are the user's own, and stand alone in a plot."""
+        self._labelled = labelled
         self.rows = sorted(map(_row, _with_twins_noted(groups)), key=_rank)
         self._runs = {group.name: group.runs for group in groups}
 
@@ -146,21 +158,23 @@ class Comparison:
         return cells
 
     def __str__(self) -> str:
-        cells = self._cells(".4g")
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+        return as_table(self._cells(".4g"))
 
     def write_csv(self, path: Path) -> None:
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(self._cells(".7g"))
         write_atomically(path, text.getvalue().encode(errors="replace"))
 
-    def plot(self, path: Path) -> None:
+    def curves(self) -> dict[str, list[Path]]:
+        """The metrics files of the best groups, by label."""
         curves = {}
         for row in self.rows:
             if files := [run.metrics for run in self._runs[row.name] if run.metrics.is_file()]:
                 values = [f"{key.rpartition('.')[2]}={_text(value)}" for key, value in row.values.items()]
-                curves[" ".join([row.name, *values])] = files
+                curves[row.name if self._labelled else " ".join([row.name, *values])] = files
         if len(curves) > len(COLOURS):
             log.info(f"The plot shows the best {len(COLOURS)} of {len(curves)}.")
-        plot_runs(dict(list(curves.items())[: len(COLOURS)]), path)
+        return dict(list(curves.items())[: len(COLOURS)])
+
+    def plot(self, path: Path, view: View = RETURNS) -> None:
+        plot_runs(self.curves(), path, view)

@@ -5,9 +5,11 @@ import glob
 import itertools
 import json
 import logging
+import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +20,15 @@ from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.experience.team import Team
 from unity_rl.files import PathLike, checksummed, file_key, remove, safe_name, unless_held, user_path, write_atomically
-from unity_rl.report.metrics import HEADER
+from unity_rl.reporting.metrics import HEADER
+from unity_rl.runs import history
+from unity_rl.runs.history import Snapshot
 from unity_rl.settings.config import Config
 from unity_rl.spec import behavior_of
 
 log = logging.getLogger(__name__)
 FORMAT = 2
-MANIFEST, STATUS, LOCK = "run.json", "status.json", ".lock"
+MANIFEST, STATUS, LOCK, LAUNCHES = "run.json", "status.json", ".lock", "launches.json"
 
 
 _EXPORT_FOLDERS = [
@@ -41,8 +45,9 @@ _CHECKPOINTS = [
     *(SEGMENT_FILES, OPPONENT_FILES, "*/.*.partial"),
 ]
 _REPORTS = [
-    *("metrics.csv", "rewards.png", "episode.gif", f"gifs/{'[0-9]' * 9}*.gif", STATUS, ".*.partial"),
+    *("metrics.csv", "measures.csv", "rewards.png", "episode.gif", f"gifs/{'[0-9]' * 9}*.gif", STATUS, ".*.partial"),
     "tensorboard/*/events.out.tfevents.*.unity-rl",
+    f"{history.FOLDER}/{history.INDEX}",
 ]
 
 
@@ -106,8 +111,9 @@ def write_versioned(path: Path, content: Mapping[str, Any]) -> None:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, step: int | None = None) -> None:
+        """With a `step`, its models are those of its history."""
+        self.path, self.step = path, step
         self.logs, self.final, self.checkpoints = path / "logs", path / "final", path / "checkpoints"
         self.metrics, self.plot, self.config_file = path / "metrics.csv", path / "rewards.png", path / "config.yaml"
 
@@ -129,6 +135,23 @@ class RunFolder:
         remedy = suggest(str(name), runs) if runs else "Give the path of a folder that `unity-rl train` wrote."
         raise BadInputError(f"{name} is not a run folder: it has no {MANIFEST}. {remedy}")
 
+    @classmethod
+    def find_policy(cls, name: PathLike) -> "RunFolder":
+        """As `find`, and also `RUN@STEP`."""
+        found = re.fullmatch(r"(.+)@(\d[\d,_]{0,20})", os.fspath(name))
+        if not found or any(cls(root / user_path(name)).is_run for root in map(Path, ("", "models", "results"))):
+            return cls.find(name)
+        folder = cls(cls.find(found[1]).path, int(re.sub("[,_]", "", found[2])))
+        folder.models()
+        return folder
+
+    def history(self) -> list[Snapshot]:
+        index = self.path / history.FOLDER / history.INDEX
+        return [Snapshot(**own) for own in read_versioned(index)["snapshots"]] if index.is_file() else []
+
+    def write_history(self, snapshots: Sequence[Snapshot]) -> None:
+        write_versioned(self.path / history.FOLDER / history.INDEX, {"snapshots": list(map(asdict, snapshots))})
+
     def config(self) -> Config:
         return load_config(self.config_file)
 
@@ -136,6 +159,10 @@ class RunFolder:
         return [Team.from_dict(team) for team in read_versioned(self.path / MANIFEST)["teams"]]
 
     def models(self, final: bool = False) -> dict[str, list[Path]]:
+        if self.step is not None:
+            if final:
+                raise BadInputError("@STEP and --final both choose among a run's policies. Give one.")
+            return history.models_at(self.path, self.history(), self.step)
         manifest, folder = read_versioned(self.path / MANIFEST), self.final if final else self.path
         files = manifest.get("files") or {
             name: _slot_files(safe_name(name), n) for name, n in manifest["models"].items()
@@ -168,7 +195,8 @@ class RunFolder:
         models: list[str] = []
         with contextlib.suppress(BadInputError, KeyError):  # without a whole manifest, no model is known to be ours
             models = [glob.escape(path.name) for own in self.models().values() for path in own]
-        remove(self.path, [*_REPORTS, *(str(place / name) for place in _EXPORT_FOLDERS for name in models)])
+        places = [*_EXPORT_FOLDERS, Path(history.FOLDER, "[0-9]" * 9 + "*")]
+        remove(self.path, [*_REPORTS, *(str(place / name) for place in places for name in models)])
 
     def mark_as_new(self) -> None:
         write_versioned(self.path / MANIFEST, {"teams": [], "models": {}})

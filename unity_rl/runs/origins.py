@@ -68,7 +68,8 @@ def policies_in(place: PathLike) -> dict[str, Origin]:
     found |= {name: Origin(name, own[0], tuple(own)) for name, own in by_behavior(models).items()}
     if found:
         return found
-    folder = RunFolder.find(place)
+    if (folder := RunFolder.find_policy(place)).step is not None:
+        return {name: Origin(name, own[0], tuple(own)) for name, own in folder.models().items()}
     plans = checkpoints.newest(folder).plans
     return {name: Origin(name, folder.path) for plan in plans for name in plan.team.role_of}
 

@@ -46,7 +46,7 @@ class AgentSettings(Section):
     gamma_start: float | None = setting(
         None,
         "The discount at the start, which grows towards gamma as far as the episodes' length calls for. "
-        "Default: 0.9; or gamma, if that is given or the networks come from another run.",
+        "Default: 0.9; or gamma, if that is given.",
         ge=0,
         le=1,
     )
@@ -102,7 +102,7 @@ class AgentSettings(Section):
     def _automatic(self, scale: Scale) -> dict[str, Any]:
         plays = self.init_actors and isinstance(self, PlayingSettings)
         handover = min(max(scale.steps // 20, 2000), 50_000) if plays else None
-        fixed = self.model_fields_set & {"gamma"} or self.init_actors or getattr(self, "init_critics", None)
+        fixed = "gamma" in self.model_fields_set
         return {"gamma_start": self.gamma if fixed else min(self.gamma, 0.9), "handover_steps": handover}
 
 

@@ -77,7 +77,11 @@ class RunSettings(Section):
     )
     episodes: Whole | None = setting(None, "Stop after this many agent episodes.", ge=1)
     target_return: float | None = setting(
-        None, "Stop when every brain evaluates at or above this. A built-in scene brings one unless a length is given."
+        None,
+        "Stop when every brain, or eval.measure, reaches this. A built-in scene brings one unless a length is given.",
+    )
+    target_window: Whole | None = setting(
+        None, "Judge the target by the mean of this many training episodes, and not by an evaluation.", ge=1, le=10**5
     )
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     threads: Whole | None = setting(None, "Torch's threads. Default: from the cores that the players leave.", ge=1)
@@ -97,6 +101,10 @@ class RunSettings(Section):
 
 
 class EvalSettings(Section):
+    measure: str | None = setting(
+        None, "A statistic that picks the best model, meets the target and ranks a sweep. Default: the return."
+    )
+    minimise: bool = setting(False, "A lower measure is the better one.")
     episodes: Whole | None = setting(
         None,
         "For each brain, rounded up to an equal number for each agent. Default: 10, or up to 100 short ones.",
@@ -118,6 +126,8 @@ class GifSettings(Section):
     brain: str | None = setting(None, "The brain to follow. Default: the first that has a camera.")
     sensor: str | None = setting(None, "The camera, by name or position. Default: a recording camera, or the first.")
     max_frames: Whole = setting(500, "Longer episodes are thinned evenly to this many frames.", ge=2, le=5000)
+    size: Whole | None = setting(None, "The longer side, in pixels. Default: from 240 to 480.", ge=16, le=2048)
+    caption: str | None = setting(None, "A line of text under the picture.", max_length=200)
     fps: float = setting(20.0, "Frames a second.", ge=1, le=50)
 
 
@@ -181,6 +191,10 @@ class Config(Section):
     def _one_source_for_each_parameter(self) -> Self:
         for name in self.curriculum.keys() & self.env.parameters.keys():
             raise ValueError(f"'{name}' is under both env.parameters and curriculum. Keep one")
+        if self.eval.minimise and not self.eval.measure:
+            raise ValueError("eval.minimise needs an eval.measure: a return is always maximised")
+        if self.run.target_window and self.run.target_return is None:
+            raise ValueError("run.target_window needs a run.target_return to judge")
         return self
 
     def parameters_at(self, lessons: Mapping[str, int]) -> dict[str, Parameter]:

@@ -21,8 +21,8 @@ from unity_rl.config import brains as routing
 from unity_rl.config.arguments import with_length
 from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError
-from unity_rl.report.metrics import read_metrics
-from unity_rl.report.plots import WINDOW
+from unity_rl.reporting.metrics import read_metrics
+from unity_rl.reporting.plots import WINDOW
 from unity_rl.runs.comparing import best_score
 from unity_rl.sweeps import processes
 from unity_rl.sweeps.folder import Status, SweepFolder, Trial

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Self
 
-from unity_rl.report.progress import output_closed
+from unity_rl.reporting.progress import output_closed
 
 HANG_UP = getattr(signal, "SIGHUP", None)
 

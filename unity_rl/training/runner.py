@@ -1,12 +1,14 @@
 """The one training loop. All else that a run does is a callback."""
 
+from collections.abc import Mapping
+
 from unity_rl.adapters.base import Env
 from unity_rl.algorithms.base import Metrics
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.experience.episodes import EpisodeHistory, Finished
 from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.migrations import Json
-from unity_rl.spec import Step
+from unity_rl.spec import Actions, Step
 from unity_rl.training.interrupts import Interrupts
 from unity_rl.training.time_split import TimeSplit
 from unity_rl.training.trainer_group import TrainerGroup
@@ -53,13 +55,14 @@ class Runner:
         self.callbacks: list[Callback] = []
         self.episodes = EpisodeHistory(group.saved.state["episodes"] if group.saved else {})
         self.stop_reason = ""
+        self.actions: Mapping[str, Actions] = {}  # those that answered the latest step
         self.wants_reset = self.wants_checkpoint = False
 
     def run(self, step: Step) -> str:
         """Train from that step on, and return why it stopped."""
         for callback in self.callbacks:
             callback.on_start()
-        self.time_split = TimeSplit(self.group.config.env)  # only now, so that starting up is left out
+        self.time_split = TimeSplit(self.group)  # only now, so that starting up is left out
         try:
             while not self.stop_reason:
                 step = self._round(step)
@@ -75,7 +78,7 @@ class Runner:
 
     def _round(self, step: Step) -> Step:
         env, group, clock = self.env, self.group, self.time_split
-        actions = group.act(step)
+        self.actions = actions = group.act(step)
         clock.lap("inference")
         clock.exchange(env.send, actions)
         stored = group.observe(step, actions)  # from here to `receive`, the players simulate while we learn

@@ -48,7 +48,8 @@ def load_trainer(saved: Checkpoint, index: int, plan: Plan, resources: Resources
     trainer.experience.rng.bit_generator.state = own["counters"]["rng"]
     if best := own["best"]:
         scores = {brain: Score(**score) for brain, score in best["brains"].items()}
-        trainer.best = Best(best["score"], scores, tensors("best."), best["figures"], best.get("stale", False))
+        measure = Score(**best["measure"]) if best.get("measure") else None
+        trainer.best = Best(best["score"], scores, tensors("best."), best["figures"], best.get("stale", False), measure)
     for position, role in enumerate(plan.team.roles):
         observations = [arrays[f"seen.{position}.obs_{sensor}"].copy() for sensor in range(len(role.spec.sensors))]
         allowed = arrays[f"seen.{position}.allowed"]

@@ -14,6 +14,7 @@ from unity_rl.algorithms.base import Algorithm, Metrics
 from unity_rl.algorithms.cloning import Cloning
 from unity_rl.algorithms.experience import Experience
 from unity_rl.algorithms.exploration import Deciding
+from unity_rl.algorithms.optimiser import Optimiser
 from unity_rl.algorithms.reward_signals.combined import RewardSignals
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.evaluation.scores import Score
@@ -43,6 +44,7 @@ class Best:
     actors: Mapping[str, Tensor]
     figures: Mapping[str, float]
     stale: bool = False  # its scores are from before a resume, when the scene may have been another
+    measure: Score | None = None  # of eval.measure, signed so that more is better
 
     @property
     def is_judged(self) -> bool:
@@ -183,6 +185,14 @@ class TeamTrainer(nn.Module):
         discount = [{"Policy/Discount": self.experience.gamma}] if updates else []
         return {tag: value for metrics in (*updates, *others, *discount) for tag, value in metrics.items()}
 
+    def gradient_norms(self) -> Metrics:
+        """Of each optimiser's latest step, before any clipping."""
+        return {
+            f"Gradient Norm/{(name.rpartition('_')[0] or 'network').title()}": own.gradient_norm()
+            for name, own in self.algorithm.named_children()
+            if isinstance(own, Optimiser) and own.gradients
+        }
+
     def require_finite(self) -> None:
         if not all(bool(torch.isfinite(parameter).all()) for parameter in self.parameters()):
             raise RunError(
@@ -190,8 +200,10 @@ class TeamTrainer(nn.Module):
                 "learning rates, or set agent.max_grad_norm."
             )
 
-    def keep_as_best(self, score: float, brains: Mapping[str, Score], figures: Mapping[str, float]) -> None:
-        self.best = Best(score, brains, copy.deepcopy(self.algorithm.policies.state_dict()), figures)
+    def keep_as_best(
+        self, score: float, brains: Mapping[str, Score], figures: Mapping[str, float], measure: Score | None = None
+    ) -> None:
+        self.best = Best(score, brains, copy.deepcopy(self.algorithm.policies.state_dict()), figures, measure=measure)
 
     @property
     def model_counts(self) -> dict[str, int]:

@@ -5,30 +5,48 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from unity_rl.adapters.opening import speaks_unity
-from unity_rl.settings.config import EnvSettings
+from unity_rl.scenes import SCENES
+from unity_rl.training.trainer_group import TrainerGroup
 
 T = TypeVar("T")
-_MORE_AGENTS = "more agents in each exchange (--num-areas or --num-envs)"
-REMEDIES = {
-    "simulation": "more players (--num-envs)",
-    "wire": f"{_MORE_AGENTS}, or smaller cameras",
-    "inference": _MORE_AGENTS,
-    "learning": "a lower --effort, or --device cuda for cameras",
-    "evaluation": "a higher eval.every, or fewer eval.episodes",
-    "reports and saving": "a higher run.checkpoint_seconds",
-}
+PARTS = ("simulation", "wire", "inference", "learning", "evaluation", "reports and saving")
+
+
+def _remedies(group: TrainerGroup) -> dict[str, list[str]]:
+    """Only what applies to this run, and is not done already."""
+    env, trainers = group.config.env, group.trainers
+    cameras = any(sensor.kind == "image" for spec in group.brains.values() for sensor in spec.sensors)
+    launched, on_cpu = (
+        speaks_unity(env) and env.path != "editor",
+        all(own.resources.device == "cpu" for own in trainers),
+    )
+    more_agents = {"more agents in each exchange (--num-areas or --num-envs)": True}
+    offers = {
+        "simulation": {
+            "a build, with --num-envs": env.path == "editor",
+            "more players (--num-envs)": env.path != "editor",
+            "a higher --time-scale": speaks_unity(env) and env.time_scale < 100,
+            "--no-graphics": launched and not (env.no_graphics or cameras or env.path in SCENES),
+        },
+        "wire": more_agents | {"smaller cameras": cameras},
+        "inference": more_agents,
+        "learning": {"a lower --effort": _effort(group) > 1, "a GPU (--device cuda)": cameras and on_cpu},
+        "evaluation": {"a higher eval.every, or fewer eval.episodes": True},
+        "reports and saving": {"a higher run.checkpoint_seconds": True},
+    }
+    return {part: [text for text, applies in own.items() if applies] for part, own in offers.items()}
+
+
+def _effort(group: TrainerGroup) -> int:
+    return max(getattr(trainer.plan.settings, "effort", 1) for trainer in group.trainers)
 
 
 class TimeSplit:
     """Each `lap` books the time since the one before. Simulation counts only while the trainer waits for it."""
 
-    def __init__(self, env: EnvSettings) -> None:
-        self.seconds = dict.fromkeys(REMEDIES, 0.0)
-        self._over_wire, self._remedies = speaks_unity(env), dict(REMEDIES)
-        if env.path == "editor":
-            self._remedies["simulation"] = "a build, with --num-envs"
-        elif self._over_wire:
-            self._remedies["simulation"] += ", a higher --time-scale or --no-graphics"
+    def __init__(self, group: TrainerGroup) -> None:
+        self.seconds = dict.fromkeys(PARTS, 0.0)
+        self._over_wire, self._group = speaks_unity(group.config.env), group
         self._clock = time.perf_counter()
 
     def lap(self, part: str) -> None:
@@ -49,9 +67,12 @@ class TimeSplit:
     def __str__(self) -> str:
         seconds = {part: max(spent, 0) for part, spent in self.seconds.items()}  # a thread's clock can be coarse
         shares = ", ".join(f"{part} {spent / (sum(seconds.values()) or 1):.0%}" for part, spent in seconds.items())
-        effort = (
-            "The scene is the slow part: turn --effort up, to learn more from each of its steps."
-            if seconds["simulation"] + seconds["wire"] > seconds["learning"]
-            else "Learning is the slow part: turn --effort down to save time, and up only to save steps."
-        )
-        return f"Time: {shares}. To go faster, try {self._remedies[max(seconds, key=seconds.__getitem__)]}.\n{effort}"
+        remedies = _remedies(self._group)[max(seconds, key=seconds.__getitem__)]
+        lines = [f"Time: {shares}." + f" To go faster, try {' or '.join(remedies)}." * bool(remedies)]
+        if seconds["simulation"] + seconds["wire"] > seconds["learning"]:
+            lines += ["The scene is the slow part: turn --effort up, to learn more from each of its steps."] * (
+                _effort(self._group) < 5
+            )
+        elif _effort(self._group) > 1:
+            lines += ["Learning is the slow part: turn --effort down to save time, and up only to save steps."]
+        return "\n".join(lines)

@@ -15,6 +15,7 @@ from PIL import Image
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.extra import INSTALL
 from unity_rl.adapters.foreign.acting import Acting
+from unity_rl.adapters.foreign.infos import Infos
 from unity_rl.adapters.foreign.making import SingleAgent
 from unity_rl.adapters.foreign.sensing import MASK_KEY, Sensing
 from unity_rl.errors import BadInputError, RunError
@@ -121,13 +122,15 @@ class ForeignPlayer(Env):
         observations, rewards, terminated, truncated, infos = self._env.step(self._actions)
         self._read_state()
         frame, present = self._frame(), set(self._env.agents)
-        acted, self._asking, ended = self._asking, {}, {}
+        acted, self._asking, ended, stats = self._asking, {}, {}, []
         for name, before in acted.items():
             row = before  # some environments give a departing agent no last observation
             if name in observations:
                 row = self._row(name, observations[name], infos.get(name), frame, before.sensed)
             row = row._replace(reward=np.asarray(rewards.get(name, 0.0)).item(), state=self._state)
+            self._infos.add(name, infos.get(name))
             if terminated.get(name) or truncated.get(name) or name not in present:
+                stats += self._infos.end(name)
                 ended[name] = row._replace(truncated=bool(truncated.get(name)) and not terminated.get(name))
             else:
                 self._asking[name] = row
@@ -136,7 +139,7 @@ class ForeignPlayer(Env):
                 self._asking[name] = self._row(name, observations[name], infos.get(name), frame)
         if not self._asking:
             self._restart()
-        return Step(self._gathered(ended))
+        return Step(self._gathered(ended), stats)
 
     def render(self) -> Array | None:
         try:
@@ -155,6 +158,7 @@ class ForeignPlayer(Env):
 
     def _restart(self) -> None:
         observations, infos = self._env.reset(seed=self._seed)
+        self._infos = Infos()
         self._seed = None  # later episodes continue the same random stream
         self._read_state()
         frame = self._frame()

@@ -2,6 +2,9 @@
 
 import dataclasses
 import logging
+import math
+import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -33,6 +36,9 @@ def _is_handshake(call: Call) -> bool:
         return bool(modern.greeting_in(call.message).communication_version)
     except DecodeError:
         return False
+
+
+LARGE_OBSERVATION = 50_000  # values for each agent, from which a crowd of them can fill a message
 
 
 class UnityPlayer(Env):
@@ -154,15 +160,17 @@ class UnityPlayer(Env):
         if (status := self._process.exit_status()) is not None:
             exited = f"The player exited with status {status}" + f" (signal {status - 128})" * (128 < status < 160)
             if self._codec is None:
-                return f"{exited} before it connected. On a machine without a display, pass --no-graphics."
-            return f"{exited}. It crashed, quit, or sent a message over {MAX_MESSAGE_BYTES >> 20} MiB."
+                return f"{exited} before it connected.{self._display_advice()}"
+            sizes = (math.prod(sensor.shape) for spec in self.brains.values() for sensor in spec.sensors)
+            large = f" If its log names gRPC, a message was over {MAX_MESSAGE_BYTES >> 20} MiB: use smaller sensors."
+            return f"{exited}. It {'crashed' if status else 'quit'}.{large * (sum(sizes) > LARGE_OBSERVATION)}"
         timeout = self._settings.timeout_wait
         if time.monotonic() - self._waiting_since < timeout:
             return None
         if self._codec is None:
             return (
-                f"The player never connected in {timeout:g} s. Check that the build's first scene has an Agent, try "
-                "--no-graphics, or raise --timeout-wait if it loads slowly."
+                f"The player never connected in {timeout:g} s. Check that the build's first scene has an Agent, or "
+                f"raise --timeout-wait if it loads slowly.{self._display_advice()}"
             )
         if not self._has_stepped:
             return (
@@ -172,6 +180,12 @@ class UnityPlayer(Env):
         return (
             f"The player hung: no agent asked for a decision in {timeout:g} s. A scene whose last agent is destroyed "
             "or disabled goes silent like this. Raise --timeout-wait if it is only slow."
+        )
+
+    def _display_advice(self) -> str:
+        headless = sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+        return " This machine has no display: pass --no-graphics, or use xvfb-run." * (
+            headless and not self._settings.no_graphics
         )
 
     def _error(self, cause: str) -> PlayerError:

@@ -103,7 +103,22 @@ class PPO(Algorithm[PPOSettings]):
                 metrics.append(
                     self.update(self.experience.batcher.moment(rows[chosen]), advantages[:, at], returns[:, at])
                 )
+        metrics[-1] |= self._diagnostics()
         return metrics
+
+    def _diagnostics(self) -> Metrics:
+        """Of a round's last update, by when the policy has moved the furthest. KL is Schulman's (2020) estimate."""
+        log_ratio, values, returns, batch = self._latest
+        ratio, valued = log_ratio.clamp(max=20).exp(), batch.valued
+        unexplained, all_variance = (
+            losses.weighted_mean((own - losses.weighted_mean(own, valued)).square(), valued)
+            for own in (returns - values, returns)
+        )
+        return {
+            "Policy/Approximate KL": losses.weighted_mean(ratio - 1 - log_ratio, batch.acted),
+            "Policy/Clip Fraction": losses.weighted_mean(((ratio - 1).abs() > self.clip).float(), batch.acted),
+            "Policy/Explained Variance": 1 - unexplained / all_variance.clamp(min=1e-8),
+        }
 
     def shuffle(self, links: Array) -> Array:
         """The order of a rollout's rows in one epoch."""
@@ -162,15 +177,14 @@ class PPO(Algorithm[PPOSettings]):
             new, entropy = head.score(actor.body.forward(seen), role["allowed"], role["unclipped"], role["discrete"])
             log_ratios.append(new - role["log_probability"])
             entropies.append(entropy)
-        advantages = losses.standardised(advantages, batch.acted)
-        surrogate = losses.clipped_surrogate(
-            log_ratio=losses.by_slot(log_ratios), advantages=advantages, clip=self.clip
-        )
+        advantages, log_ratio = losses.standardised(advantages, batch.acted), losses.by_slot(log_ratios)
+        surrogate = losses.clipped_surrogate(log_ratio=log_ratio, advantages=advantages, clip=self.clip)
         entropy = losses.weighted_mean(losses.by_slot(entropies), batch.acted)
         actor_loss = -losses.weighted_mean(surrogate, batch.acted) - self.entropy_bonus * entropy
 
         features = self.encode(batch) if self.settings.random_shift else features
-        critic_loss = losses.td_loss(values=self._value(features, batch)[None], target=returns, weights=batch.valued)
+        values = self._value(features, batch)
+        critic_loss = losses.td_loss(values=values[None], target=returns, weights=batch.valued)
         loss, metrics = actor_loss + critic_loss, Metrics()
         if self._counterfactual:
             baselines = self._baseline(features, batch)[None]
@@ -179,6 +193,7 @@ class PPO(Algorithm[PPOSettings]):
 
         # One pass for all losses, since all train the encoders.
         descend_together([self.actor_optimiser, self.critic_optimiser], loss, self.progress)
+        self._latest = log_ratio.detach(), values.detach(), returns, batch
         return metrics | {
             "Losses/Policy Loss": actor_loss.detach(),
             "Losses/Value Loss": critic_loss.detach(),

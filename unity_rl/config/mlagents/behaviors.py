@@ -215,6 +215,9 @@ class BehaviorTranslation:
 
     def _length(self) -> Values:
         settings: Values = {"max_steps": int(self._behavior.max_steps)}
+        settings |= {key: getattr(self._behavior, key) for key in self._behavior.changed(*_SAVING_KEYS)}
+        if settings.get("keep_checkpoints", 0) < 0:  # upstream then keeps them all
+            settings["keep_checkpoints"] = 10_000
         if self._stated(self._behavior, "time_horizon"):
             settings |= self._spread(self._behavior.time_horizon, "horizon")
         if "time_horizon" in self._values and "horizon" not in settings:
@@ -236,8 +239,6 @@ class BehaviorTranslation:
         behavior, note = self._behavior, self._remarks.note
         if behavior.summary_freq is not None:
             note("summary_freq has no effect: summaries are written every 1% of the run, or every 5,000 steps.")
-        if saving := behavior.changed(*_SAVING_KEYS):
-            note(f"{', '.join(saving)}: checkpoints follow run.checkpoint_seconds, and the latest two are kept.")
         if behavior.threaded:
             note("threaded has no effect: updates always overlap with the players' simulation.")
         if behavior.framework is not None:

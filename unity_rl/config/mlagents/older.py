@@ -94,7 +94,7 @@ def _nested(flat: Values, name: str, own: Mapping[str, Any], remarks: Remarks) -
 
 def _with_parameters(values: Values, remarks: Remarks) -> Values:
     """Releases 3 and 4 had samplers in one section, and lessons by behaviour in another."""
-    values, parameters = dict(values), {}
+    values, parameters = dict(values), Values()
     courses = values.get("curriculum") or {}
     if isinstance(courses, Mapping) and all(
         isinstance(own, Mapping) and "thresholds" in own for own in courses.values()

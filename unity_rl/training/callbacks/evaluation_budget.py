@@ -28,7 +28,12 @@ class EvaluationBudget:
             return False
         self._next_consideration = steps + min(length // 100, 500)
         recent, target = [list(own)[-20:] for own in history.recent.values()], self._group.config.run.target_return
-        promising = target is not None and all(fmean(total for total, _ in own) >= target for own in recent)
+        target = None if self._group.config.run.target_window else target
+        promising = (
+            target is not None
+            and not self._settings.measure
+            and all(fmean(total for total, _ in own) >= target for own in recent)
+        )
         cost = min(max(self._cost(self._episode_length), self._latest_cost), self.cap)
         # An evaluation resets the scene, so it must also leave training episodes the time to end.
         advance = 0 if target is None else length / 8  # an early success saves the rest of the run

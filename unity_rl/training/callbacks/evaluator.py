@@ -9,6 +9,7 @@ from statistics import fmean
 from unity_rl.adapters.base import Env
 from unity_rl.algorithms.base import Metrics
 from unity_rl.config import brains as routing
+from unity_rl.errors import suggest
 from unity_rl.evaluation.play import play
 from unity_rl.evaluation.scores import Evaluation, Player, Score, beats, run_evaluation
 from unity_rl.files import Spared
@@ -50,6 +51,10 @@ class Evaluator(Callback):
             if trainer.best and not all(score.is_whole for score in trainer.best.brains.values()):
                 trainer.best = None  # it was only the latest, and no longer is
         return {"at": self.evaluated_at, "steps": self._budget.spent}
+
+    def status(self) -> Json:
+        reached = self.group.steps if self.runner.stop_reason == "target reached" else None
+        return {"minimises": self._settings.minimise, "target_reached": reached}
 
     def on_step(self) -> None:
         self._score_again_after_resuming()
@@ -110,9 +115,10 @@ class Evaluator(Callback):
             callback.on_evaluation(evaluation, scalars)
         if self._env:
             scores = {trainer: self._judged(trainer, evaluation) for trainer in group.trainers}
-            if self._reaches_target(list(scores.values())) and not self._others_may_come(evaluation):
+            measure = self._measure(evaluation)
+            if self._reaches_target(list(scores.values()), measure) and not self._others_may_come(evaluation):
                 runner.stop_reason = "target reached"
-            self._keep_best({trainer: own for trainer, own in scores.items() if own}, figures)
+            self._keep_best({trainer: own for trainer, own in scores.items() if own}, figures, measure)
             self._keep_latest([trainer for trainer, own in scores.items() if not own], evaluation, figures)
         else:
             for trainer in (own for own in group.trainers if own.best is None or -figures["kl"] >= own.best.score):
@@ -132,13 +138,27 @@ class Evaluator(Callback):
                 "eval.max_steps."
             )
         self._unjudged = self._unjudged.difference(trainer.team.role_of).union(reasons)
-        return {} if reasons else own
+        return {} if reasons or (self._settings.measure and not self._measure(evaluation)) else own
 
-    def _reaches_target(self, scores: Sequence[Scores]) -> bool:
-        target = self.group.config.run.target_return
-        if target is None or not all(scores) or self.group.unseen_behaviors():
+    def _measure(self, evaluation: Evaluation) -> Score | None:
+        """Signed so that more is better."""
+        if not (name := self._settings.measure):
+            return None
+        if name not in evaluation.measures and name not in self._unjudged:
+            self._unjudged.add(name)
+            log.warning(
+                f"An evaluation did not see eval.measure '{name}', so it picks no model and reaches no target. "
+                f"{suggest(name, evaluation.measures)}"
+            )
+        score = evaluation.measures.get(name)
+        return replace(score, mean=-score.mean) if score and self._settings.minimise else score
+
+    def _reaches_target(self, scores: Sequence[Scores], measure: Score | None) -> bool:
+        run = self.group.config.run
+        if run.target_return is None or run.target_window or not all(scores) or self.group.unseen_behaviors():
             return False
-        reached = all(score.mean >= target for own in scores for score in own.values())
+        means = [measure.mean] if measure else [score.mean for own in scores for score in own.values()]
+        reached = min(means) >= (-run.target_return if self._settings.minimise else run.target_return)
         return reached and all(callback.allows_early_stop() for callback in self.runner.callbacks)
 
     def _others_may_come(self, evaluation: Evaluation) -> bool:
@@ -152,25 +172,30 @@ class Evaluator(Callback):
         others = set(map(behavior_of, self._env.brains)).difference(group.trained)
         return any(not routing.frozen_model(group.config, behavior) for behavior in others)
 
-    def _keep_best(self, scores: Mapping[TeamTrainer, Scores], figures: Mapping[str, float]) -> None:
+    def _keep_best(
+        self, scores: Mapping[TeamTrainer, Scores], figures: Mapping[str, float], measure: Score | None
+    ) -> None:
         def held(trainer: TeamTrainer) -> Collection[Score]:
-            return trainer.best.brains.values() if trainer.best and trainer.best.is_judged else ()
+            if not (trainer.best and trainer.best.is_judged):
+                return ()
+            return list(filter(None, [trainer.best.measure])) if measure else trainer.best.brains.values()
 
         def holder_wins(trainer: TeamTrainer) -> bool:
-            own, holder = scores[trainer].values(), held(trainer)
+            own, holder = [measure] if measure else scores[trainer].values(), held(trainer)
             return bool(holder) and (beats(holder, own) if self.runner.stop_reason else not beats(own, holder))
 
         if self.runner.stop_reason:  # the best of many evaluations was lucky, so it must win on new episodes too
             self._score_again(list(filter(holder_wins, scores)))
         for trainer in [trainer for trainer in scores if not holder_wins(trainer)]:
-            trainer.keep_as_best(_mean(scores[trainer]), scores[trainer], figures)
+            trainer.keep_as_best(measure.mean if measure else _mean(scores[trainer]), scores[trainer], figures, measure)
             self.runner.wants_checkpoint = True
 
     def _score_again(self, trainers: Sequence[TeamTrainer]) -> None:
         if trainers and self._env and (evaluation := self._play_exports(best=True)):
             for trainer in trainers:
                 if trainer.best and (own := self._judged(trainer, evaluation)):
-                    trainer.best = replace(trainer.best, score=_mean(own), brains=own, stale=False)
+                    score = measure.mean if (measure := self._measure(evaluation)) else _mean(own)
+                    trainer.best = replace(trainer.best, score=score, brains=own, stale=False, measure=measure)
             self.runner.time_split.lap("evaluation")
 
     def _keep_latest(
@@ -179,7 +204,7 @@ class Evaluator(Callback):
         """For those that could not be judged. A holder that was judged stays."""
         for trainer in trainers:
             own, best = _scores_of(trainer, evaluation.brains), trainer.best
-            if not own or set(map(behavior_of, own)) != trainer.team.role_of.keys():
+            if self._settings.measure or not own or set(map(behavior_of, own)) != trainer.team.role_of.keys():
                 continue
             if not best or not all(score.is_whole for score in best.brains.values()):
                 trainer.keep_as_best(_mean(own), own, figures)

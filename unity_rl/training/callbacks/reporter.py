@@ -1,22 +1,27 @@
 """Feeds a run's episodes, losses and statistics to the CSV file, TensorBoard, the plot and the progress bar."""
 
 import contextlib
+import logging
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Mapping
 from statistics import fmean
 
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.experience.episodes import RETURN, Finished
 from unity_rl.files import Spared, safe_name
-from unity_rl.report.board import Board
-from unity_rl.report.live import LiveWindow
-from unity_rl.report.metrics import MetricsFile
-from unity_rl.report.progress import Progress
-from unity_rl.report.refresher import PlotRefresher
+from unity_rl.reporting.board import Board
+from unity_rl.reporting.console import FILE_ONLY
+from unity_rl.reporting.live import LiveWindow
+from unity_rl.reporting.metrics import MEASURES, MeasuresFile, MetricsFile
+from unity_rl.reporting.progress import Progress, standing
+from unity_rl.reporting.refresher import PlotRefresher
 from unity_rl.runs.migrations import Json
 from unity_rl.runs.plan import Plan
 from unity_rl.spec import Stat, Step
 from unity_rl.training.runner import Callback, Runner, Scalars
+
+log = logging.getLogger(__name__)
 
 
 class Reporter(Callback):
@@ -38,13 +43,17 @@ class Reporter(Callback):
         self._described: list[Plan] = []
         self._metrics = MetricsFile(folder.metrics, self.saved.get("metrics_bytes", 0))
         stack.callback(self._close, self._metrics)
+        self._measures = MeasuresFile(folder.path / MEASURES, self.saved.get("measures_bytes", 0))
+        stack.callback(self._close, self._measures)
+        self.recent_stats: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=100))
+        self._next_log = 0
         self._board = Board(folder.path / "tensorboard", steps if self.saved else None)
         stack.callback(self._close, self._board)
         self._plot = PlotRefresher(folder.metrics, folder.path.name, folder.plot)
         stack.callback(self._plot.close)
         if self.group.config.run.live:
             stack.callback(LiveWindow(folder.metrics, folder.path.name).close)
-        self._progress = stack.enter_context(Progress(length, steps, quiet))
+        self._progress = stack.enter_context(Progress(length, steps, quiet, exploring=True))
 
     @property
     def seconds(self) -> float:
@@ -65,10 +74,15 @@ class Reporter(Callback):
         for behavior, own in scalars.items():
             self._losses[behavior] |= own
         self._stats += step.stats
+        for stat in step.stats:
+            self.recent_stats[stat.name].append(stat.value)
         self._progress.update(steps, self._means, self._note)
         if steps >= self._next_summary:
             self._next_summary = steps + self._summary_every
             self._summarise(steps)
+        if steps >= self._next_log:
+            self._next_log = steps + 5 * self._summary_every
+            log.info(f"Step {steps:,}, {self.seconds:.0f} s: {standing(self._means, self._note)}", extra=FILE_ONLY)
         if (now := time.monotonic()) >= self._next_flush:
             self._next_flush = now + 1
             self._flush()
@@ -80,9 +94,18 @@ class Reporter(Callback):
             for brain, score in (evaluation.brains if asked_to_cut else evaluation.judged).items():
                 self._metrics.add(self.group.steps, self.seconds, brain, "eval", score.mean, score.length)
             for behavior, own in scalars.items():
-                self._board.scalars(safe_name(behavior), self.group.steps, {tag: float(v) for tag, v in own.items()})
+                self._write(behavior, {tag: float(value) for tag, value in own.items()})
         if evaluation.judged:
-            self._note = "evaluated " + ", ".join(f"{score.mean:.4g}" for score in evaluation.judged.values())
+            scores = ", ".join(f"{score.mean:.4g}" for score in evaluation.judged.values())
+            measure = self.group.config.eval.measure
+            scores += f" ({measure} {evaluation.stats[measure]:.4g})" if measure and measure in evaluation.stats else ""
+            self._note = f"evaluated {scores} at step {self.group.steps:,}"
+            self._progress.update(self.group.steps, self._means, self._note)
+            log.info(f"The policy was {self._note}", extra=FILE_ONLY)
+
+    def _write(self, behavior: str, scalars: Mapping[str, float]) -> None:
+        self._measures.add(self.group.steps, self.seconds, behavior, scalars)
+        self._board.scalars(safe_name(behavior), self.group.steps, scalars)
 
     def on_end(self, failed: bool) -> None:
         with self._spared:
@@ -96,9 +119,13 @@ class Reporter(Callback):
             self._describe()
             self._summarise(self.group.steps)
             self._flush()
-        return {"seconds": self.seconds, "metrics_bytes": self._metrics.flushed}
+        return {
+            "seconds": self.seconds,
+            "metrics_bytes": self._metrics.flushed,
+            "measures_bytes": self._measures.flushed,
+        }
 
-    def _close(self, writer: MetricsFile | Board) -> None:
+    def _close(self, writer: MetricsFile | MeasuresFile | Board) -> None:
         with self._spared:
             writer.close()
 
@@ -115,7 +142,10 @@ class Reporter(Callback):
         stats: dict[tuple[str, str], list[float]] = defaultdict(list)
         for stat in self._stats:
             stats[stat.name, stat.aggregation].append(stat.value)
-        for behavior in self._pending.keys() | self._losses.keys():
+        for trainer in self.group.trainers:
+            for behavior in (name for name in trainer.team.role_of if self._losses.get(name)):
+                self._losses[behavior] |= trainer.gradient_norms()
+        for behavior in sorted(self._pending.keys() | self._losses.keys()):
             name, pending = safe_name(behavior), self._pending.pop(behavior, {})
             scalars = {tag: fmean(values) for tag, values in pending.items()}
             scalars |= {tag: float(value) for tag, value in self._losses[behavior].items()}
@@ -124,11 +154,12 @@ class Reporter(Callback):
                 scalars[tag] = values[-1] if how == "latest" else sum(values) / (1 if how == "sum" else len(values))
                 if how == "histogram":
                     self._board.histogram(name, steps, f"{tag}_hist", values)
-            self._board.scalars(name, steps, scalars)
+            self._write(behavior, scalars)
             if RETURN in pending:
                 self._board.histogram(name, steps, f"{RETURN}_hist", pending[RETURN])
         self._stats = self._stats if not self._losses else []
 
     def _flush(self) -> None:
         self._metrics.flush()
+        self._measures.flush()
         self._board.flush()

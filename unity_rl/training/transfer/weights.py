@@ -143,6 +143,7 @@ def copy_critics(theirs: Algorithm[Any], ours: Algorithm[Any], matchings: Sequen
     for module, state in zip(modules, [*fitted, *(state for own, _ in senses for state in own)], strict=True):
         module.load_state_dict(state)
     ours.experience.reward_scale.load_state_dict(theirs.experience.reward_scale.state_dict())
+    ours.experience.longest_episode = theirs.experience.longest_episode  # and so the discount
     return True
 
 

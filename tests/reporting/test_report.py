@@ -11,13 +11,13 @@ from PIL import Image, ImageSequence
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 
 from unity_rl.errors import BadInputError, RunError
-from unity_rl.report import live, progress, refresher
-from unity_rl.report.board import Board
-from unity_rl.report.chart import Chart
-from unity_rl.report.gif import GifFile, Reel, picture_of
-from unity_rl.report.metrics import MetricsFile, read_metrics
-from unity_rl.report.plots import plot_runs, running_mean
-from unity_rl.report.progress import Progress, printable
+from unity_rl.reporting import live, progress, refresher
+from unity_rl.reporting.board import Board
+from unity_rl.reporting.chart import Chart
+from unity_rl.reporting.gif import GifFile, Reel, picture_of
+from unity_rl.reporting.metrics import MetricsFile, read_metrics
+from unity_rl.reporting.plots import plot_runs, running_mean
+from unity_rl.reporting.progress import Progress, printable
 from unity_rl.spec import ActionSpec
 
 ODD_NAMES = ["=1+1", "-x", "@a", "'quoted", 'a,"b"', "two\nlines", "a\rb", "Striker?team=1", "$\\bad{$", "球"]

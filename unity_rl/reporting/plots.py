@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from unity_rl.errors import BadInputError
 from unity_rl.files import write_atomically
-from unity_rl.report.intervals import half_width
-from unity_rl.report.metrics import read_metrics
+from unity_rl.reporting.intervals import half_width
+from unity_rl.reporting.metrics import read_measures, read_metrics
 from unity_rl.spec import Array
 
 if TYPE_CHECKING:
@@ -23,35 +23,56 @@ if TYPE_CHECKING:
 Series = Mapping[tuple[str, str], Array]
 Runs = Mapping[str, Sequence[Series]]  # by label: one run, or several that differ in their seed
 
-WINDOW = 100
+WINDOW, MEASURE_WINDOW = 100, 3
 MAX_POINTS = 2000
 BAND_POINTS = 400
 COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626", "#0891b2", "#ca8a04", "#db2777", "#475569", "#65a30d")
 INK = "#475569"
 
 
-def plot_runs(metrics_files: Mapping[str, Path | Sequence[Path]], out: Path) -> None:
+AXES = ("steps", "episodes", "seconds")
+
+
+class View(NamedTuple):
+    measure: str | None = None  # None is the return
+    axis: str = "steps"
+
+    @property
+    def window(self) -> int:
+        """Other measures are logged as means already."""
+        return WINDOW if self.measure is None else MEASURE_WINDOW
+
+    def read(self, metrics: Path) -> Series:
+        if self.measure is None:
+            return read_metrics(metrics, self.axis)
+        return read_measures(metrics, self.axis).get(self.measure, {})
+
+
+RETURNS = View()
+
+
+def plot_runs(metrics_files: Mapping[str, Path | Sequence[Path]], out: Path, view: View = RETURNS) -> None:
     """Plot each label's metrics.csv, or those of its seeds, in the format that the suffix of `out` names."""
     from matplotlib.backend_bases import FigureCanvasBase
 
     kind = out.suffix.lower().removeprefix(".") or "png"
     if kind not in FigureCanvasBase.get_supported_filetypes():
         raise BadInputError(f"A plot cannot be saved as '{out.suffix}'. End the name in .png, .svg or .pdf.")
-    write_atomically(out, render_runs(metrics_files, kind))
+    write_atomically(out, render_runs(metrics_files, kind, view))
 
 
-def render_runs(metrics_files: Mapping[str, Path | Sequence[Path]], kind: str = "png") -> bytes:
+def render_runs(metrics_files: Mapping[str, Path | Sequence[Path]], kind: str = "png", view: View = RETURNS) -> bytes:
     from matplotlib.figure import Figure
 
     runs = {
-        label: [read_metrics(path) for path in ([own] if isinstance(own, Path) else own)]
+        label: [view.read(path) for path in ([own] if isinstance(own, Path) else own)]
         for label, own in metrics_files.items()
     }
     rows, columns = _grid(len(_brains(runs)))
     picture = io.BytesIO()
     with plain_text():
         figure = Figure(figsize=(8, 4.5) if rows * columns == 1 else (6 * columns, 3.4 * rows + 0.5))
-        _draw(figure, runs)
+        _draw(figure, runs, view)
         figure.savefig(picture, format=kind, dpi=120)
     return picture.getvalue()
 
@@ -73,16 +94,16 @@ def running_mean(values: Array, window: int = WINDOW, at: Array | None = None) -
     return np.asarray((sums[last] - before) / np.minimum(last + 1, window))
 
 
-def _curve(episodes: Array) -> tuple[Array, Array]:
+def _curve(episodes: Array, window: int) -> tuple[Array, Array]:
     shown = _thinned(episodes[:, 0])
-    return episodes[shown, 0], running_mean(episodes[:, 1], at=shown)
+    return episodes[shown, 0], running_mean(episodes[:, 1], window, shown)
 
 
-def band(seeds: Sequence[Array]) -> tuple[Array, Array, Array]:
+def band(seeds: Sequence[Array], window: int = WINDOW) -> tuple[Array, Array, Array]:
     """Steps, the mean of the seeds' running means, and its half interval: where every seed has a curve."""
     first, last = max(own[0, 0] for own in seeds), min(own[-1, 0] for own in seeds)
     steps = np.linspace(first, last, BAND_POINTS if first < last else 0)
-    curves = np.array([np.interp(steps, *_curve(own)) for own in seeds])
+    curves = np.array([np.interp(steps, *_curve(own, window)) for own in seeds])
     return steps, curves.mean(axis=0), half_width(curves)
 
 
@@ -90,7 +111,7 @@ def draw_runs(figure: "Figure", runs: Mapping[str, Series]) -> None:
     _draw(figure, {label: [series] for label, series in runs.items()})
 
 
-def _draw(figure: "Figure", runs: Runs) -> None:
+def _draw(figure: "Figure", runs: Runs, view: View = RETURNS) -> None:
     figure.clear()
     figure.set_layout_engine("constrained")
     brains = _brains(runs)
@@ -100,21 +121,21 @@ def _draw(figure: "Figure", runs: Runs) -> None:
         for number, (series, *others) in enumerate(runs.values()):
             colour = COLOURS[number % len(COLOURS)]
             if others:
-                bands += _draw_seeds(axes, [series, *others], brain, colour)
+                bands += _draw_seeds(axes, [series, *others], brain, colour, view.window)
                 continue
             if (episodes := series.get((brain, "train"))) is not None:
-                _draw_episodes(axes, episodes, colour, len(runs))
+                _draw_episodes(axes, episodes, colour, len(runs), view.window)
             if (scores := series.get((brain, "eval"))) is not None:
                 axes.plot(*scores.T, "D", color=colour if len(runs) > 1 else COLOURS[1], mec="white", ms=6, zorder=4)
         axes.set_ylim(axes.get_ylim())  # the interval of two or three seeds can dwarf the curves
         for steps, mean, half, colour in bands:
             axes.fill_between(steps, mean - half, mean + half, color=colour, alpha=0.15, lw=0, zorder=1)
-        _style(axes, brain)
+        _style(axes, brain, view)
     if brains:
-        _add_legend(figure, runs)
+        _add_legend(figure, runs, view)
     else:
         axes = figure.add_subplot()
-        _style(axes, ", ".join(runs))
+        _style(axes, ", ".join(runs), view)
         axes.set(xticks=[], yticks=[])
         axes.text(0.5, 0.5, "No episode has ended yet", ha="center", color=INK, transform=axes.transAxes)
 
@@ -128,7 +149,7 @@ def _grid(panels: int) -> tuple[int, int]:
     return max(1, math.ceil(panels / columns)), columns
 
 
-def _short(name: str) -> str:
+def short(name: str) -> str:
     plain = "".join(letter if letter.isprintable() else " " for letter in name)
     return plain if len(plain) <= 48 else f"{plain[:23]}…{plain[-24:]}"
 
@@ -147,33 +168,33 @@ def _thinned(steps: Array) -> Array:
 
 
 def _draw_seeds(
-    axes: "Axes", seeds: Sequence[Series], brain: str, colour: str
+    axes: "Axes", seeds: Sequence[Series], brain: str, colour: str, window: int
 ) -> list[tuple[Array, Array, Array, str]]:
     """Draws each seed and their mean, and returns their band if they have one."""
     curves = [own for series in seeds if len(own := _finite(series.get((brain, "train"), np.zeros((0, 2)))))]
     for own in curves:
-        axes.plot(*_curve(own), color=colour, lw=0.6, alpha=0.5, zorder=2)
+        axes.plot(*_curve(own, window), color=colour, lw=0.6, alpha=0.5, zorder=2)
     if not curves:
         return []
-    steps, mean, half = band(curves)
+    steps, mean, half = band(curves, window)
     axes.plot(steps, mean, color=colour, lw=2, zorder=3)
     return [(steps, mean, half, colour)]
 
 
-def _draw_episodes(axes: "Axes", episodes: Array, colour: str, runs: int) -> None:
+def _draw_episodes(axes: "Axes", episodes: Array, colour: str, runs: int, window: int) -> None:
     steps, returns = _finite(episodes).T
     shown = _thinned(steps)
     alpha = (0.45 if len(shown) < 200 else 0.22) / math.sqrt(runs)
     axes.plot(steps[shown], returns[shown], ".", color=colour, alpha=alpha, ms=5, mew=0, zorder=2)
-    axes.plot(steps[shown], running_mean(returns, at=shown), color=colour, lw=2, zorder=3)
+    axes.plot(steps[shown], running_mean(returns, window, shown), color=colour, lw=2, zorder=3)
 
 
-def _style(axes: "Axes", title: str) -> None:
+def _style(axes: "Axes", title: str, view: View) -> None:
     from matplotlib.ticker import EngFormatter
 
-    axes.set_title(_short(title), loc="left", fontweight="bold", color="#0f172a")
-    axes.set_xlabel("steps", color=INK)
-    axes.set_ylabel("episode return", color=INK)
+    axes.set_title(short(title), loc="left", fontweight="bold", color="#0f172a")
+    axes.set_xlabel(view.axis, color=INK)
+    axes.set_ylabel(short(view.measure or "episode return"), color=INK)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.locator_params(axis="x", integer=True, nbins=8)
@@ -184,21 +205,23 @@ def _style(axes: "Axes", title: str) -> None:
         spine.set(visible=side in ("left", "bottom"), color="#cbd5e1")
 
 
-def _add_legend(figure: "Figure", runs: Runs) -> None:
+def _add_legend(figure: "Figure", runs: Runs, view: View) -> None:
     from matplotlib.lines import Line2D
 
     several = sum(map(len, runs.values())) > 1
     line, point = (INK, INK) if several else COLOURS[:2]
-    entries = [(f"mean of {WINDOW} episodes", Line2D([], [], color=line, lw=2))]
+    entries = [("running mean" if view.measure else f"mean of {WINDOW} episodes", Line2D([], [], color=line, lw=2))]
     if any(len(seeds) == 1 for seeds in runs.values()):
-        entries.insert(0, ("episode", Line2D([], [], ls="", marker=".", color=line, alpha=0.45)))
+        entries.insert(
+            0, ("training" if view.measure else "episode", Line2D([], [], ls="", marker=".", color=line, alpha=0.45))
+        )
         entries.append(("evaluation", Line2D([], [], ls="", marker="D", color=point, mec="white")))
     if any(len(seeds) > 1 for seeds in runs.values()):
         entries.append(("one seed", Line2D([], [], color=line, lw=0.6, alpha=0.5)))
         entries.append(("95% interval over seeds", Line2D([], [], color=line, lw=8, alpha=0.15)))
     if several:
         for number, label in enumerate(runs):
-            entries.append((_short(label), Line2D([], [], color=COLOURS[number % len(COLOURS)], lw=5)))
+            entries.append((short(label), Line2D([], [], color=COLOURS[number % len(COLOURS)], lw=5)))
     inches = [0.75 + 0.08 * len(text) for text, _ in entries]
     columns = len(entries) if sum(inches) <= figure.get_figwidth() else int(figure.get_figwidth() / max(inches))
     legend = figure.legend(

@@ -3,15 +3,15 @@
 import colorsys
 import functools
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from unity_rl.errors import RunError
 from unity_rl.files import write_atomically
-from unity_rl.report.palette import Palette
+from unity_rl.reporting.palette import Palette
 from unity_rl.spec import Array
 
 SMALL_SIDE, LARGE_SIDE = 240, 480
@@ -32,16 +32,18 @@ def picture_of(observation: Array, pixels: bool) -> Array:
     return np.ascontiguousarray(np.rint(picture.clip(0, 1) * 255), np.uint8)
 
 
-def _shown_size(width: int, height: int) -> tuple[int, int]:
+def _shown_size(width: int, height: int, wanted: int | None) -> tuple[int, int]:
     side = max(width, height)
     scale = LARGE_SIDE / side if side > LARGE_SIDE else max(1, round(SMALL_SIDE / side))
+    scale = wanted / side if wanted else scale
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
 class Reel:
     """One episode's frames, evenly spaced however long it lasts."""
 
-    def __init__(self, max_frames: int) -> None:
+    def __init__(self, max_frames: int, side: int | None = None, keeps_size: bool = False) -> None:
+        self._side, self._keeps_size = side, keeps_size
         self.frames: list[Image.Image] = []
         self._max_frames = max_frames
         self._palette = Palette()
@@ -57,14 +59,31 @@ class Reel:
 
     def _stored(self, frame: Array) -> Image.Image:
         height, width, _ = frame.shape
-        size = self.frames[0].size if self.frames else _shown_size(width, height)
+        size = (width, height) if self._keeps_size else _shown_size(width, height, self._side)
+        size = self.frames[0].size if self.frames else size
         if size[0] < width:
             frame = np.asarray(Image.fromarray(frame).resize(size, Image.Resampling.BOX))
         return self._palette.convert(frame).resize(size, Image.Resampling.NEAREST)
 
 
-def _as_array(frame: Image.Image) -> Array:
-    return np.asarray(frame.convert("RGB"))
+def _captioned(frame: Image.Image, lines: Sequence[str]) -> Array:
+    height = max(frame.width // 26, 10)
+    picture = Image.new("RGB", (frame.width, frame.height + len(lines) * height * 3 // 2), "#0f172a")
+    picture.paste(frame.convert("RGB"))
+    for number, line in enumerate(lines):
+        text = "".join(letter if letter.isprintable() else " " for letter in line)
+        font = _font(max(min(height, int(0.95 * frame.width * height / max(_font(height).getlength(text), 1))), 6))
+        middle = frame.width / 2, frame.height + (number + 0.5) * height * 1.5
+        ImageDraw.Draw(picture).text(middle, text, "white", font, "mm")
+    return np.asarray(picture)
+
+
+@functools.cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's, which has far more letters than Pillow's own."""
+    import matplotlib
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
 
 
 class GifFile:
@@ -72,11 +91,11 @@ class GifFile:
         self.path = path
         self.episodes = 0
         self._milliseconds = 10 * max(2, round(100 / fps))  # GIFs count hundredths, and browsers slow down 1
-        self._reel = Reel(max_frames)  # one palette and one bound for all episodes
+        self._reel = Reel(max_frames, keeps_size=True)  # one palette and one bound for all episodes
 
-    def add(self, reel: Reel) -> None:
+    def add(self, reel: Reel, caption: Sequence[str] = ()) -> None:
         for frame in reel.frames:
-            self._reel.add(functools.partial(_as_array, frame))
+            self._reel.add(functools.partial(_captioned, frame, caption))
         self.episodes += 1
 
     def save(self) -> None:

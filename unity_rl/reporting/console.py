@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from unity_rl.report.progress import say
+from unity_rl.reporting.progress import say
 
 _logger = logging.getLogger("unity_rl")
 
@@ -28,7 +28,9 @@ class _LogFile(logging.FileHandler):
             super().close()
 
 
+FILE_ONLY = {"file_only": True}  # the `extra` of a record that the terminal shows in another way
 _terminal = _Terminal(logging.INFO)
+_terminal.addFilter(lambda record: not hasattr(record, "file_only"))
 _logger.addHandler(_terminal)
 _logger.setLevel(logging.INFO)
 

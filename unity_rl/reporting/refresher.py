@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 
 from unity_rl.files import unless_held, write_atomically
-from unity_rl.report.plots import render_runs
+from unity_rl.reporting.plots import render_runs
 
 REFRESH_SECONDS = 15.0
-_COMMAND = (sys.executable, "-P", "-m", "unity_rl.report.refresher")
+_COMMAND = (sys.executable, "-P", "-m", "unity_rl.reporting.refresher")
 
 
 class PlotRefresher:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from unity_rl.errors import BadInputError
 from unity_rl.lifeline import start_helper, when_input_closes
-from unity_rl.report.metrics import read_metrics
-from unity_rl.report.plots import draw_runs, plain_text
+from unity_rl.reporting.metrics import read_metrics
+from unity_rl.reporting.plots import draw_runs, plain_text
 
 REDRAW_SECONDS = 3.0
-_COMMAND = (sys.executable, "-P", "-m", "unity_rl.report.live")
+_COMMAND = (sys.executable, "-P", "-m", "unity_rl.reporting.live")
 _INSTEAD = "Or leave out --live: rewards.png in the run folder is refreshed during the run."
 
 

@@ -48,15 +48,17 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
 
 
-def _returns_text(returns: Mapping[str, float]) -> str:
+def standing(returns: Mapping[str, float], note: str, exploring: bool = True) -> str:
+    """The evaluation comes first: a training return lags behind, and includes the exploration."""
     known = {name: value for name, value in returns.items() if not math.isnan(value)}
     parts = [f"{name} {value:,.2f}" if len(returns) > 1 else f"{value:,.2f}" for name, value in known.items()]
-    return f"return {', '.join(parts) or '-'}"
+    return f"{note}  {'training ' * exploring}return {', '.join(parts) or '-'}".lstrip()
 
 
 class Progress:
-    def __init__(self, total_steps: int, start_steps: int = 0, quiet: bool = False) -> None:
-        self._total, self._quiet = total_steps, quiet
+    def __init__(self, total_steps: int, start_steps: int = 0, quiet: bool = False, exploring: bool = False) -> None:
+        self._total, self._quiet, self._exploring = total_steps, quiet, exploring
+        self._shown_note = ""
         self._latest: tuple[int, Mapping[str, float], str] = (start_steps, {}, "")
         self._marks = deque([(monotonic(), start_steps)])
         self._live: Live | None = None
@@ -75,7 +77,9 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._due != math.inf and (self._live or self._latest[0] != self._marks[-1][1]):
+        if self._due != math.inf and (
+            self._live or (self._latest[0], self._latest[2]) != (self._marks[-1][1], self._shown_note)
+        ):
             self._show(finished=True)
         if self._live:
             with writing_to(sys.stderr):
@@ -91,11 +95,11 @@ class Progress:
         now = monotonic()
         self._due = now + (BAR_SECONDS if self._live else LINE_SECONDS)
         steps, returns, note = self._latest
-        speed = self._speed(now, steps)
+        speed, self._shown_note = self._speed(now, steps), note
         pace = f"{steps:,}/{self._total:,} steps  {speed:,.0f}/s"
         if speed > 0 and not finished:
             pace += f"  {_clock(max(self._total - steps, 0) / speed)} left"
-        score = printable(f"{_returns_text(returns)}  {note}".rstrip()).replace("\n", " ")
+        score = printable(standing(returns, note, self._exploring)).replace("\n", " ")
         with writing_to(sys.stderr):
             if self._live:
                 self._live.update(self._bar(steps, pace, score), refresh=True)

@@ -1,0 +1,56 @@
+"""The `doctor` verb."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from unity_rl.adapters.opening import open_players
+from unity_rl.config.arguments import configure
+from unity_rl.diagnosis.evidence import Evidence
+from unity_rl.diagnosis.findings import Diagnosis, Finding
+from unity_rl.diagnosis.scene import Circumstances, examine_scene
+from unity_rl.errors import BadInputError
+from unity_rl.evaluation.play import play
+from unity_rl.evaluation.survey import at_random
+from unity_rl.files import PathLike
+from unity_rl.reporting.console import speaking
+from unity_rl.runs.folder import RunFolder
+from unity_rl.settings.agent import AgentSettings
+
+DECISIONS, EXCHANGES = 20_000, 1100  # by default it plays for both, so that a usual Max Step is reached
+
+
+def doctor(
+    run: PathLike | None = None,
+    *,
+    env: PathLike | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Diagnosis:
+    """What was found while `run` trained; or what `steps` decisions of random play show in `env`."""
+    if (run is None) == (env is None) or (run is not None and (settings or steps or seed)):
+        raise BadInputError(
+            "Give a run, to repeat what was found in it; or --env and its settings, to examine a scene."
+        )
+    if run is not None:
+        return Diagnosis.of(list(map(Finding.from_dict, RunFolder.find(run).status().get("findings", []))))
+    for key in (key for key in settings or {} if not key.startswith("env.") and key != "agent.gamma"):
+        raise BadInputError(f"{key} is a setting of training. The doctor takes env.* settings, and agent.gamma.")
+    config = configure(None, settings, env=env, seed=seed, steps=steps)
+    evidence: dict[str, Evidence] = {}
+    with speaking(), open_players(config.env, config.run.seed) as players:
+        players.recording, decisions = False, 0
+        for count, exchange in enumerate(play(players, at_random(players, config.run.seed))):
+            for own in evidence.values() if exchange.step.restarted or exchange.step.dropped else ():
+                own.restart()
+            for brain, part in exchange.step.brains.items():
+                spec = players.brains[brain]
+                if spec.behavior not in evidence:
+                    evidence[spec.behavior] = Evidence(spec)
+                evidence[spec.behavior].add(part, exchange.actions.get(brain))
+            decisions += exchange.step.decision_count
+            waits = count < EXCHANGES and not all(own.ended for own in evidence.values())
+            if decisions >= (steps or DECISIONS) and (steps or not waits):
+                break
+    circumstances = Circumstances(True, AgentSettings(**{k: v for k, v in config.agent.items() if k == "gamma"}).gamma)
+    return Diagnosis.of(examine_scene(evidence, dict.fromkeys(evidence, circumstances)))

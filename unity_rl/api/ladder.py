@@ -1,0 +1,202 @@
+"""The verbs `history` and `ladder`."""
+
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from unity_rl.adapters.base import Env
+from unity_rl.adapters.opening import open_players
+from unity_rl.errors import BadInputError, suggest
+from unity_rl.evaluation.matches import Partners
+from unity_rl.evaluation.sources import config_for, split_source
+from unity_rl.evaluation.survey import census, survey
+from unity_rl.files import PathLike, user_path, write_atomically
+from unity_rl.ranking.arenas import Arena, Solo, Versus, score
+from unity_rl.ranking.entrants import Entrant, candidates, enter
+from unity_rl.ranking.levels import choose_levels
+from unity_rl.reporting.console import speaking
+from unity_rl.reporting.matrix import as_table, matrix_picture, matrix_text
+from unity_rl.runs.folder import RunFolder, write_models
+from unity_rl.runs.history import Snapshot
+from unity_rl.spec import Array, behavior_of, player_of, side_of
+
+log = logging.getLogger(__name__)
+MODES, MOST_LEVELS, MOST_ENTRANTS = ("solo", "versus", "partners"), 20, 200
+EPISODES = {"solo": 50, "versus": 300, "partners": 50}
+TITLES = {"versus": "The row's share of the points against the column", "partners": "Return of the row with the column"}
+
+
+def history(run: PathLike) -> list[Snapshot]:
+    """The policies that a run has kept. `f"{run}@{step}"` names one."""
+    return RunFolder.find(run).history()
+
+
+@dataclass(frozen=True)
+class Rung:
+    name: str
+    strength: float  # a mean return, or an Elo rating
+    interval: float  # half the width of its 95% interval
+    models: list[Path] = field(default_factory=list)  # of a level
+
+
+def _table(rungs: Sequence[Rung], first: str, unit: str) -> str:
+    rows = [
+        [str(place), own.name, f"{own.strength:.4g}", f"+-{own.interval:.2g}"] for place, own in enumerate(rungs, 1)
+    ]
+    return as_table([[first, "policy", unit, "95%"], *rows])
+
+
+@dataclass(frozen=True)
+class Ladder:
+    mode: str
+    rungs: list[Rung]  # the strongest first
+    matrix: Array | None = None  # in that order: shares of the points, or returns together
+    circle: list[str] = field(default_factory=list)  # each beats the next, and the last the first
+    levels: list[Rung] = field(default_factory=list)  # the weakest first, measured anew
+    picture: Path | None = None
+
+    def levels_table(self) -> str:
+        lines = [_table(self.levels, "level", "Elo" if self.mode == "versus" else "return")]
+        for number, (lower, upper) in enumerate(itertools.pairwise(self.levels), 1):
+            if lower.strength + lower.interval >= upper.strength - upper.interval:
+                lines.append(
+                    f"Levels {number} and {number + 1} are not clearly apart: ask for fewer, or raise --episodes."
+                )
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        parts = [_table(self.rungs, "rank", "Elo" if self.mode == "versus" else "return")]
+        if self.matrix is not None:
+            parts.append(f"{TITLES[self.mode]}:\n{matrix_text(self.matrix, '.0%' if self.mode == 'versus' else '.3g')}")
+        if self.circle:
+            parts.append(
+                f"The order is a circle, which no rating can show: {' beats '.join([*self.circle, self.circle[0]])}."
+            )
+        return "\n\n".join([*parts, *([self.levels_table()] if self.levels else [])])
+
+
+def ladder(
+    *sources: PathLike,
+    env: PathLike | None = None,
+    mode: str | None = None,
+    episodes: int | None = None,
+    levels: int | None = None,
+    out: PathLike | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Ladder:
+    """Rate runs with their history, or ONNX files. With `levels`, write that many into `out`, weakest first."""
+    _check(sources, mode, episodes, levels, out)
+    runs = [own for own in sources if split_source(own)[0]]
+    config = config_for((runs or sources)[0], env, seed, settings)
+    onnxruntime.set_seed(config.run.seed)
+    with speaking(), open_players(config.env, config.run.seed) as players:
+        players.recording, sizes = False, _team_sizes(players, config.run.seed)
+        mode = mode or _usual_mode(players, sizes, len(sources) > 1 and not levels)
+        found = {name: own for source in sources for name, own in candidates(source, mode != "partners").items()}
+        if len(found) > MOST_ENTRANTS:
+            raise BadInputError(
+                f"That makes {len(found)} policies, and {MOST_ENTRANTS} is the most. Name some as RUN@STEP."
+            )
+        entrants, episodes = enter(found, players), episodes or EPISODES[mode]
+        log.info(f"Rating {len(entrants)} policies ({mode}), with about {episodes} episodes each.")
+        if mode == "partners":
+            result = _cross_play(players, entrants, sizes, episodes)
+        else:
+            arena = _arena(players, mode, episodes, config.run.seed)
+            arena.rate([*entrants, *([entrants[0].weakened(1.0)] if mode == "versus" and len(entrants) == 1 else [])])
+            result = _ranked(arena, mode)
+            if levels and out:
+                chosen, anew = choose_levels(arena, levels), _arena(players, mode, 2 * episodes, config.run.seed + 1)
+                result = replace(result, levels=_write_levels(chosen, anew if levels > 1 else arena, user_path(out)))
+                write_atomically(user_path(out) / "levels.txt", f"{result.levels_table()}\n".encode(errors="replace"))
+    if result.matrix is None:
+        return result
+    own = split_source(sources[0])[0] if len(sources) == 1 else None
+    picture = (user_path(out) if out else own.path if own else Path()) / "ladder.png"
+    names = [rung.name for rung in result.rungs]
+    write_atomically(picture, matrix_picture(names, result.matrix, TITLES[mode], mode == "versus"))
+    return replace(result, picture=picture)
+
+
+def _check(
+    sources: Sequence[PathLike], mode: str | None, episodes: int | None, levels: int | None, out: PathLike | None
+) -> None:
+    if not sources or (episodes is not None and episodes < 2):
+        raise BadInputError("Give at least one run or ONNX file, and at least 2 --episodes.")
+    if mode not in (None, *MODES):
+        raise BadInputError(f"There is no mode '{mode}'. {suggest(mode or '', MODES)}")
+    if levels is None:
+        return
+    if not (1 <= levels <= MOST_LEVELS and out) or mode == "partners":
+        raise BadInputError(f"--levels takes 1 to {MOST_LEVELS}, a folder as --out, and a solo or versus ladder.")
+    if taken := sorted(user_path(out).glob("[0-9]*/*.onnx")):
+        raise BadInputError(f"{taken[0]} exists, and levels replace nothing. Remove them, or choose another --out.")
+
+
+def _team_sizes(env: Env, seed: int) -> dict[str, int]:
+    """The most members of each behaviour in a group. Without groups, a player with just two agents is one."""
+    sizes: Counter[str] = Counter()
+    for now in census(list(islice(survey(env, env.reset(), seed), 30))):
+        teams: dict[tuple[int, int], Counter[str]] = {}
+        for (brain, agent), group in now.items():
+            teams.setdefault((player_of(agent), group), Counter())[behavior_of(brain)] += 1
+        for (_, group), members in teams.items():
+            sizes |= members if group or members.total() == 2 or "PettingZoo" in env.description else Counter()
+    return sizes
+
+
+def _usual_mode(env: Env, sizes: Mapping[str, int], several: bool) -> str:
+    if len(set(map(side_of, env.brains))) > 1:
+        return "versus"
+    return "partners" if several and sum(sizes.values()) > 1 else "solo"
+
+
+def _arena(env: Env, mode: str, episodes: int, seed: int) -> Arena:
+    if mode == "versus" and len(set(map(side_of, env.brains))) < 2:
+        raise BadInputError("The scene has only one team, so there is nobody to play against. Use another --mode.")
+    return Versus(env, episodes, seed) if mode == "versus" else Solo(env, episodes)
+
+
+def _ranked(arena: Arena, mode: str) -> Ladder:
+    strengths = arena.strengths()
+    order = sorted(range(len(strengths)), key=lambda index: -strengths[arena.entrants[index]].value)
+    rungs = [Rung(arena.entrants[index].name, *strengths[arena.entrants[index]]) for index in order]
+    if not isinstance(arena, Versus):
+        return Ladder(mode, rungs)
+    circle = [arena.entrants[index].name for index in arena.tournament.circle()]
+    return Ladder(mode, rungs, arena.tournament.shares[np.ix_(order, order)], circle)
+
+
+def _cross_play(env: Env, entrants: Sequence[Entrant], sizes: Mapping[str, int], episodes: int) -> Ladder:
+    """A policy's strength is its mean return with the others, in either place."""
+    if len(entrants) < 2 or sum(sizes.values()) < 2:
+        raise BadInputError("Partners need two different policies, and a scene with groups or just two agents.")
+    scores = np.array(
+        [[score(env, Partners(a.policy(env), b.policy(env), sizes), episodes) for b in entrants] for a in entrants]
+    )
+    rungs = []
+    for index, entrant in enumerate(entrants):
+        values, intervals = np.delete(np.stack([scores[index], scores[:, index]]), index, 1).reshape(-1, 2).T
+        rungs.append(Rung(entrant.name, float(values.mean()), float(np.linalg.norm(intervals) / len(values))))
+    order = sorted(range(len(rungs)), key=lambda index: -rungs[index].strength)
+    return Ladder("partners", [rungs[index] for index in order], scores[..., 0][np.ix_(order, order)])
+
+
+def _write_levels(chosen: Sequence[Entrant], arena: Arena, out: Path) -> list[Rung]:
+    """They are measured on new episodes, since the old ones chose them."""
+    if not arena.entrants:
+        arena.rate(chosen)
+    strengths = arena.strengths()
+    return [
+        Rung(own.name, *strengths[own], write_models(out / str(level), own.files))
+        for level, own in enumerate(chosen, 1)
+    ]

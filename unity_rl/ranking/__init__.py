@@ -1,0 +1,1 @@
+"""Rates policies against each other, and turns them into levels of difficulty."""

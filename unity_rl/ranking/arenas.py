@@ -1,0 +1,115 @@
+"""Measures entrants' strength in a scene: by their score, or by their matches against each other."""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from unity_rl.adapters.base import Env
+from unity_rl.errors import BadInputError, RunError
+from unity_rl.evaluation.matches import play_each_side, playable_sides
+from unity_rl.evaluation.scores import Player, run_evaluation
+from unity_rl.ranking.entrants import Entrant
+from unity_rl.ranking.ratings import Tournament, Z
+from unity_rl.spec import side_of
+
+DECISIONS_PER_EPISODE = 20_000  # the cap
+SET_SIZE = 24  # matches on each side, before the next pairing is chosen
+
+
+class Strength(NamedTuple):
+    value: float
+    interval: float  # half the width of its 95% interval
+
+
+def score(env: Env, player: Player, episodes: int) -> Strength:
+    """The mean return over the brains that it plays."""
+    scores = run_evaluation(env, player, episodes, DECISIONS_PER_EPISODE * episodes).brains.values()
+    if not scores or not all(own.is_whole for own in scores):
+        raise RunError("Episodes did not end, so nothing can be ranked. Set the agents' Max Step.")
+    error = fmean(math.inf if own.error is None else own.error for own in scores)
+    return Strength(fmean(own.mean for own in scores), Z * error)
+
+
+class Arena(ABC):
+    unit: str
+
+    def __init__(self, env: Env, episodes: int) -> None:
+        self.env, self.episodes = env, episodes
+        self.entrants: list[Entrant] = []
+
+    @abstractmethod
+    def rate(self, entrants: Sequence[Entrant]) -> None:
+        """Adds them, and plays about `episodes` for each."""
+
+    @abstractmethod
+    def strengths(self) -> dict[Entrant, Strength]: ...
+
+
+class Solo(Arena):
+    unit = "return"
+
+    def __init__(self, env: Env, episodes: int) -> None:
+        super().__init__(env, episodes)
+        self._scores: dict[Entrant, Strength] = {}
+
+    def rate(self, entrants: Sequence[Entrant]) -> None:
+        self.entrants += entrants
+        self._scores |= {own: score(self.env, own.policy(self.env), self.episodes) for own in entrants}
+
+    def strengths(self) -> dict[Entrant, Strength]:
+        return dict(self._scores)
+
+
+class Versus(Arena):
+    """Every agent's first action in a match is random, or two fixed policies would repeat one game."""
+
+    unit = "Elo"
+
+    def __init__(self, env: Env, episodes: int, seed: int) -> None:
+        super().__init__(env, episodes)
+        self.tournament, self._rng = Tournament(), np.random.default_rng(seed)
+
+    def rate(self, entrants: Sequence[Entrant]) -> None:
+        known = self.strengths() if self.entrants else {}
+        newcomers = [self.tournament.add_player() for _ in entrants]
+        self.entrants += entrants
+        pairs = [pair for pair in itertools.combinations(range(len(self.entrants)), 2) if pair[1] in newcomers]
+        pairs = [
+            pair for pair in pairs if playable_sides(self.env, *(self.entrants[own].policy(self.env) for own in pair))
+        ]
+        if idle := set(newcomers).difference(*pairs):
+            raise BadInputError(
+                f"{self.entrants[min(idle)].name} has no opponent. A tournament needs two policies, with models for "
+                f"all of {', '.join(self.env.brains)} between them."
+            )
+        matches = int(self.tournament.points.sum()) + self.episodes * len(entrants)
+        if known:  # a latecomer first meets the weakest, the middle and the strongest
+            ranked = sorted(range(len(known)), key=lambda own: known[self.entrants[own]].value)
+            marks = {ranked[0], ranked[len(ranked) // 2], ranked[-1]}
+            openers = [pair for pair in pairs if pair[0] in marks] or pairs
+        else:
+            openers = self.tournament.openers(pairs)
+        self.tournament.run(openers, pairs, self._play, matches)
+
+    def _play(self, first: int, second: int) -> tuple[float, float]:
+        own, rival = (partial(self.entrants[index].policy, self.env) for index in (first, second))
+        played = play_each_side(self.env, own, rival, SET_SIZE, DECISIONS_PER_EPISODE * SET_SIZE, self._rng)
+        if not played.outcomes:
+            raise RunError("No match ended, so nothing can be rated. Set the agents' Max Step.")
+        by_side = {
+            side_of(brain): (rates.win + rates.draw / 2, played.trials[brain])
+            for brain, rates in played.outcomes.items()
+        }
+        won = sum(share * count for share, count in by_side.values())
+        return won, sum(count for _, count in by_side.values()) - won
+
+    def strengths(self) -> dict[Entrant, Strength]:
+        ratings, covariance = self.tournament.fit()
+        intervals = Z * np.sqrt(np.diag(covariance))
+        return dict(zip(self.entrants, map(Strength, ratings.tolist(), intervals.tolist()), strict=True))

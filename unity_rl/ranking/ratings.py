@@ -1,0 +1,86 @@
+"""Ratings from match results (Bradley and Terry 1952), and which match to play next."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import NormalDist
+
+import choix
+import numpy as np
+
+from unity_rl.spec import Array
+
+ELO = 400 / math.log(10)
+Z = 1.96  # of a 95% interval
+PRIOR_POINTS = 0.25  # for each side of a pairing, so that a clean sweep has a finite rating
+ALL_PAIRS_UP_TO = 8
+Play = Callable[[int, int], tuple[float, float]]  # two players' points from one more set of matches
+
+
+class Tournament:
+    """A win is a point, and a draw half a point for each."""
+
+    def __init__(self) -> None:
+        self.points = np.zeros((0, 0))  # of each player against each other
+
+    def add_player(self) -> int:
+        self.points = np.pad(self.points, (0, 1))
+        return len(self.points) - 1
+
+    def record(self, first: int, second: int, points: tuple[float, float]) -> None:
+        self.points[[first, second], [second, first]] += points
+
+    @property
+    def matches(self) -> Array:
+        return np.asarray(self.points + self.points.T)
+
+    @property
+    def shares(self) -> Array:
+        """Of the points; NaN where two have not met."""
+        return np.asarray(self.points / np.where(self.matches > 0, self.matches, np.nan))
+
+    def fit(self) -> tuple[Array, Array]:
+        """Elo ratings that average 0, and their covariance. Draws make it err on the wide side."""
+        points = self.points + PRIOR_POINTS * (self.matches > 0)
+        strengths = choix.ilsr_pairwise_dense(points, alpha=1e-9, max_iter=2000, tol=1e-7)
+        expected = 1 / (1 + np.exp(strengths[None] - strengths[:, None]))
+        information = (points + points.T) * expected * (1 - expected)
+        return ELO * strengths, ELO**2 * np.linalg.pinv(np.diag(information.sum(1)) - information, hermitian=True)
+
+    def least_sure(self, pairs: Sequence[tuple[int, int]]) -> tuple[int, int]:
+        """The pair that may be in the wrong order, and by the most."""
+        ratings, covariance = self.fit()
+
+        def doubt(pair: tuple[int, int]) -> float:
+            first, second = pair
+            error = math.sqrt(max(covariance[first, first] + covariance[second, second] - 2 * covariance[pair], 1e-9))
+            return error**2 * max(NormalDist().cdf(-abs(ratings[first] - ratings[second]) / error), 1e-3)
+
+        return max(pairs, key=doubt)
+
+    def openers(self, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+        """All pairs of a few players; of many, enough to connect them."""
+        count = len(self.points)
+        few = count <= ALL_PAIRS_UP_TO or len(pairs) < math.comb(count, 2)
+        return [pair for pair in pairs if few or pair[1] - pair[0] in (1, 3, 9)]
+
+    def run(
+        self, openers: Sequence[tuple[int, int]], pairs: Sequence[tuple[int, int]], play: Play, matches: int
+    ) -> None:
+        """After the openers, those whose order is least sure, until that many matches have been played in all."""
+        for pair in openers:
+            self.record(*pair, play(*pair))
+        while self.points.sum() < matches:
+            self.record(*(pair := self.least_sure(pairs)), play(*pair))
+
+    def circle(self) -> list[int]:
+        """Players each of whom clearly beats the next, while the last beats the first."""
+        beats = self.points - self.points.T > 2.6 * np.sqrt(self.matches)
+        for start in range(len(beats)):
+            paths, seen = [[start]], {start}
+            for path in paths:  # breadth first, so that the shortest is found
+                if beats[path[-1], start]:
+                    return path
+                following = set(np.flatnonzero(beats[path[-1]]).tolist()) - seen
+                paths += [[*path, player] for player in sorted(following)]
+                seen |= following
+        return []

@@ -1,0 +1,108 @@
+"""Shows the doctor a run as it goes, and says each finding once."""
+
+import logging
+import math
+from dataclasses import asdict, replace
+
+from unity_rl.config import brains as routing
+from unity_rl.diagnosis.evidence import Evidence
+from unity_rl.diagnosis.findings import Finding
+from unity_rl.diagnosis.learning import Course, Learner, Mean, examine_learning
+from unity_rl.diagnosis.scene import Circumstances, examine_scene
+from unity_rl.evaluation.scores import Evaluation
+from unity_rl.experience.episodes import Finished
+from unity_rl.files import Spared
+from unity_rl.runs.migrations import Json
+from unity_rl.spec import Step, behavior_of, side_of
+from unity_rl.training.runner import Callback, Runner, Scalars
+
+log = logging.getLogger(__name__)
+DUE_SHARE, DUE_DECISIONS = 0.18, 40_000  # what has not happened by the first of these counts as missing
+SCENE_VISITS = (0.05, DUE_SHARE, 0.5)  # reading all the evidence takes some milliseconds
+FIGURES = 100  # readings of the algorithm's figures in a run
+
+
+class Doctor(Callback):
+    name = "doctor"
+
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        self._said = {own.key: own for own in map(Finding.from_dict, self.saved.get("findings", []))}
+        self._of_scene, self._of_learning = list(self._said.values()), list[Finding]()
+        self._evidence: dict[str, Evidence] = {}
+        self._courses: dict[str, Course] = {}
+        self._latest: Scalars = {}
+        self._start, length = self.group.steps, self.group.counter.length
+        self._every = min(max(length // FIGURES, 100), 2000)
+        self._visits = sorted({*(round(share * length) for share in SCENE_VISITS), DUE_DECISIONS, 4 * DUE_DECISIONS})
+        self._due, self._next_reading = min(round(DUE_SHARE * length), DUE_DECISIONS), self._start + self._every
+        self._spared = Spared("The doctor may miss something; training goes on.")
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Those that still hold."""
+        found = [*self._of_scene, *self._of_learning]
+        return [
+            replace(own, step=self._said.get(own.key, own).step) for own in {own.key: own for own in found}.values()
+        ]
+
+    def on_update(self, step: Step, finished: Finished, scalars: Scalars) -> None:
+        for evidence in self._evidence.values() if step.restarted or step.dropped else ():
+            evidence.restart()
+        for brain, own in step.brains.items():
+            if (behavior := behavior_of(brain)) not in self._evidence:
+                self._evidence[behavior], self._courses[behavior] = (
+                    Evidence(self.group.brains[brain]),
+                    Course(self._every),
+                )
+            self._evidence[behavior].add(own, self.runner.actions.get(brain))
+        for episode in finished.episodes:
+            self._courses[behavior_of(episode.brain)].add_return(episode.total, self.group.steps)
+        self._latest |= scalars
+
+    def on_evaluation(self, evaluation: Evaluation, scalars: Scalars) -> None:
+        for brain, score in evaluation.judged.items():
+            if course := self._courses.get(behavior_of(brain)):
+                course.add_evaluation(Mean(score.mean, score.std, score.episodes))
+
+    def on_step(self) -> None:
+        steps, is_over = self.group.steps, bool(self.runner.stop_reason)
+        visit = is_over or (self._visits and steps - self._start >= self._visits[0])
+        if visit or steps >= self._next_reading:
+            self._next_reading = steps + self._every
+            with self._spared:
+                self._read(bool(visit))
+            self._visits = [at for at in self._visits if at > steps - self._start]
+
+    def _read(self, whole: bool) -> None:
+        group, config = self.group, self.group.config
+        circumstances, self._of_learning = {}, []
+        due = group.steps - self._start >= self._due or self.runner.stop_reason not in ("", "interrupted")
+        for trainer in group.trainers:
+            settings, rewards = trainer.plan.settings, trainer.rewards
+            guided = bool(trainer.signals.active or rewards.cloning)
+            for name in trainer.team.role_of.keys() & self._evidence.keys():
+                evidence, course = self._evidence[name], self._courses[name]
+                if evidence.decisions < DUE_DECISIONS / 4:  # later on, it is read often enough as it comes
+                    evidence.digest()
+                latest = self._latest.pop(name, {})
+                course.add_figures({tag: float(value) for tag, value in latest.items() if tag.startswith("Policy/")})
+                sides = {side_of(brain) for brain in group.brains}
+                steady = not (config.curriculum or routing.regime_of(config, name).self_play) and len(sides) == 1
+                improving = course.improving if steady and not settings.init_actors else None
+                circumstances[name] = Circumstances(due, settings.gamma, improving, not guided)
+                weight = math.inf if guided else max(rewards.extrinsic_strength, 1) * trainer.team.size
+                learner = Learner(settings.gamma, weight, steady, config.run.sample, group.progress() < 0.5)
+                self._of_learning += examine_learning(name, evidence, course, learner)
+        if whole and (due or not self.saved):  # a resumed run keeps its findings until it has new evidence
+            self._of_scene = examine_scene(self._evidence, circumstances)
+        for finding in self.findings:
+            if not finding.harmless and finding.key not in self._said:
+                self._said[finding.key] = replace(finding, step=group.steps)
+                log.warning(f"The doctor, at step {group.steps:,}: {finding}")
+
+    def state(self) -> Json:
+        return {"findings": [asdict(own) for own in self.findings if not own.harmless]}
+
+    def status(self) -> Json:
+        return {"findings": list(map(asdict, self.findings))}
