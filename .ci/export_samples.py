@@ -14,6 +14,8 @@ from torch import nn
 import unity_rl
 from unity_rl.algorithms import ALGORITHMS
 from unity_rl.experience.team import Role, Team
+from unity_rl.onnx_export.weakening import weakened
+from unity_rl.plugins import trust
 from unity_rl.runs.plan import Plan
 from unity_rl.settings.agent import LEAST_SIDE, Scale
 from unity_rl.spec import ActionSpec, BrainSpec, Records, SensorSpec, policy_inputs
@@ -134,6 +136,13 @@ def write_samples(folder):
     for algo, model_format in SAMPLING:
         (data,) = build_trainer(algo, brain("vector", "hybrid")).export(model_format, sample=True)["Sample"]
         (folder / f"{algo}-sampled-format{model_format}.onnx").write_bytes(data)
+    (folder / "weakened.onnx").write_bytes(
+        weakened(build_trainer("sac", brain("vector", "hybrid")).export()["Sample"][0], 0.3)
+    )
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "examples/plugin"))
+    own = {"encoders": {"rays": "unity_rl_example.encoder:Gated", "camera": "unity_rl_example.encoder:Gated"}}
+    trust([algo := "unity_rl_example.vdn:VDN", own])
+    (folder / "plug-ins.onnx").write_bytes(build_trainer(algo, brain("mix", "branches"), **own).export()["Sample"][0])
     unity_rl.export_actor(UserActor(), folder / "user-continuous.onnx", 8)
     unity_rl.export_actor(UserActor(), folder / "user-hybrid.onnx", [5, 3], branches=[3])
 

@@ -24,29 +24,36 @@ QUIET = {"run.threads": 1, "gif.final": False}
 ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-class WindyErrands(Errands):
-    """It gains a wind that it can sense and a throttle, and a step costs more."""
+class CarefulErrands(Errands):
+    """It gains two observations and an action, a lantern: keeping it as bright as the hour asks pays a little."""
 
     casts = (Cast(BrainSpec("Errands?team=0", (SENSORS[0], SensorSpec("VectorSensor_size8", (8,))), ActionSpec(3))),)
+    gusts = 0.0
 
     def build(self):
         super().build()
-        self.wind = np.zeros((self.arenas, 2))
+        self.weather = np.zeros((self.arenas, 2))
 
     def restart(self, arenas):
         super().restart(arenas)
-        self.wind[arenas] = self.rng.uniform(-0.3, 0.3, (len(arenas), 2))
+        self.weather[arenas] = self.rng.uniform(-1, 1, (len(arenas), 2))
 
     def observe(self):
         ((goal, ways),) = super().observe()
-        return [[goal, np.concatenate([ways, self.wind[:, None]], 2)]]
+        return [[goal, np.concatenate([ways, self.weather[:, None]], 2)]]
 
     def advance(self, actions):
         before, moves = length(self._way), actions[0].continuous.clip(-1, 1)
-        self.ways -= STRIDE * (self.wind[:, None] + 0.2 * moves[..., 2:] * moves[..., :2])
-        blown = 0.5 * (before - length(self._way))
+        self.ways -= STRIDE * self.gusts * self.weather[:, None]
+        blown, lantern = 0.5 * (before - length(self._way)), -0.004 * np.abs(moves[:, 0, 2] - self.weather[:, 0])
         outcome = super().advance([Actions(moves[..., :2], actions[0].discrete)])
-        return Outcome([outcome.rewards[0] + blown[:, None] - 0.002], ended=outcome.ended)
+        return Outcome([outcome.rewards[0] + (blown + lantern)[:, None]], ended=outcome.ended)
+
+
+class WindyErrands(CarefulErrands):
+    """The weather also blows the walker about, so the old skill itself must change."""
+
+    gusts = 0.3
 
 
 def evaluations(run):
@@ -86,31 +93,34 @@ def roller(options, folder, settings):
         keeps_skill(source, results / "Roller.onnx", player, 20_000, seed, folder, settings | {"eval.episodes": 200})
 
 
-def changed(options, folder, settings):
-    SCENES["windy"] = WindyErrands
+def changed(options, folder, settings, scene=CarefulErrands):
+    SCENES["changed"] = scene
     settings = settings | {"env.in_process": True, "eval.episodes": 240}
     for seed in options.seeds:
         first = train("errands", 30_000, seed, folder, settings)
-        often = settings | {"eval.every": 1000}
-        fresh = evaluations(train("windy", 30_000, seed, folder, often))
-        carried = evaluations(train("windy", 30_000, seed, folder, often | {"run.initialize_from": first}))
-        print(carried[::2], fresh[::2])
-        (before,) = first.scores.values()
-        needed = [next((at for at, score in own if score >= 0.95 * before.mean), None) for own in (carried, fresh)]
+        wanted = 0.95 * first.scores["Errands?team=0"].mean
+        until = settings | {"eval.every": 1000, "run.target_return": wanted}
+        runs = [train("changed", 30_000, seed, folder, until | start) for start in ({"run.initialize_from": first}, {})]
+        carried, fresh = (f"{run.steps:,} ({run.stopped_because})" for run in runs)
         print(
-            f"seed {seed}: {before.mean:.3f} before. To 95% of that: {needed[0]} steps carried on, {needed[1]} afresh. "
-            f"In the end {carried[-1][1]:.3f} and {fresh[-1][1]:.3f}; least carried {min(s for _, s in carried):.3f}"
+            f"{scene.__name__} seed {seed}: to {wanted:.3f}, {carried} steps carried on and {fresh} afresh", flush=True
         )
+
+
+def windy(options, folder, settings):
+    changed(options, folder, settings, WindyErrands)
 
 
 def goals(options, folder, settings):
     for kind in ("hyper", "none"):
         for seed in options.seeds:
-            run = train("errands", 30_000, seed, folder, settings | {"agent.goal_conditioning": kind})
+            run = train(
+                "errands", 30_000, seed, folder, settings | {"agent.goal_conditioning": kind, "env.in_process": True}
+            )
             print(f"{kind} seed {seed}: {unity_rl.evaluate(run, episodes=1200, seed=seed + 100).stats}", flush=True)
 
 
-CASES = {case.__name__: case for case in (ball, roller, changed, goals)}
+CASES = {case.__name__: case for case in (ball, roller, changed, windy, goals)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

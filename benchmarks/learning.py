@@ -61,6 +61,10 @@ CASES = {
     "default-cartpole": Case("gym:CartPole-v1", None, {"run.steps": 10_000}, episodes=20),
     "default-tennis": Case("tennis", None, {"run.steps": 60_000}, "Tennis/Better Agent"),
     "default-spread": Case("spread", None, {"run.steps": 500_000}, episodes=960),
+    "default-soccer": Case("soccer", None, {"run.steps": 150_000, "agent.self_play": True}),
+    "default-errands": Case("errands", None, {}, "Errands/Arrived", 1200),
+    "default-ball": Case("ball", episodes=24),
+    "default-vector-grid": Case("grid-vector", None, stop_at(0.96, **{"eval.episodes": 90}), "Grid/Goal", 450),
     "default-posts": Case("posts", None, {}, "Posts/Manned", 2000),
     "spread-mappo": Case("spread", "mappo", stop_at(-17, **{"eval.episodes": 480}), episodes=960),
 }
@@ -82,6 +86,12 @@ def interrupt_when_solved(metrics, finished):
         if tennis_solved_at(metrics) is not None:
             signal.raise_signal(signal.SIGINT)
             return
+
+
+def alarms(run):
+    """Also those that were withdrawn by the run's end."""
+    said = [line for line in (run.path / "logs/trainer.log").read_text().splitlines() if "The doctor, at" in line]
+    return f"; {len(said)} alarms" + "".join(f" |{line.partition('WARNING')[2][:150]}" for line in said)
 
 
 def measure(name, seed, out, overrides):
@@ -111,7 +121,7 @@ def measure(name, seed, out, overrides):
     if case.env == "posts":
         larger = unity_rl.evaluate(run, episodes=2000, seed=seed + 100, settings={"env.parameters.members": 48})
         print(f"{run_id}: {larger.stats[case.statistic]:.4g} with 48 members")
-    print(f"{run_id}: {figure:.4g} after {run.steps:,} steps and {seconds:.0f} s", flush=True)
+    print(f"{run_id}: {figure:.4g} after {run.steps:,} steps and {seconds:.0f} s{alarms(run)}", flush=True)
     return figure, run.steps, seconds
 
 

@@ -5,6 +5,7 @@ import tempfile
 import time
 
 import unity_rl
+from benchmarks.learning import alarms
 from tests import csharp
 from unity_rl.config.loading import parse_assignments
 
@@ -21,7 +22,10 @@ def measure(scene, player, seed, folder, overrides):
         score = f"the seats lose {' and '.join(f'{share:.1%}' for share in losses)} against random play"
     else:
         (score,) = csharp.score_in_unity(player, "--model", model, episodes=1000).values()
-    print(f"{scene} seed {seed} {overrides or ''}: {score} in Unity's model runner, {seconds:.0f} CPU s", flush=True)
+    print(
+        f"{scene} seed {seed} {overrides or ''}: {score} in Unity's model runner, {seconds:.0f} CPU s{alarms(run)}",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":

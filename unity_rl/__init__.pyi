@@ -1,5 +1,9 @@
-from .adapters.as_gymnasium import as_gymnasium
+from .adapters.as_gymnasium import as_gymnasium, as_gymnasium_env
 from .adapters.as_pettingzoo import as_pettingzoo
+from .algorithms.base import Algorithm, OffPolicyAlgorithm
+from .algorithms.optimiser import Optimiser, Target
+from .algorithms.reward_signals.base import RewardSignal
+from .algorithms.terms import Losses
 from .api.check import check
 from .api.doctor import doctor
 from .api.evaluate import evaluate, load_policy
@@ -7,7 +11,7 @@ from .api.export import export
 from .api.inspect import inspect, inspect_demos
 from .api.ladder import history, ladder
 from .api.load_reward import load_reward
-from .api.make_agent import make_agent
+from .api.make_agent import load_agent, make_agent
 from .api.open_env import open_env, player
 from .api.plot import plot
 from .api.record import record
@@ -25,28 +29,51 @@ from .api.side_channels import (
 from .api.sweep import sweep
 from .api.train import Run, train
 from .errors import BadInputError, RunError, UnityRLError
+from .experience.batches import Transitions
+from .experience.samplers import Replay, Sampler
+from .networks.heads import Head
 from .onnx_export.user_actor import export_actor
+from .reporting.sinks import Sink
+from .settings.agent import ReplaySettings, RolloutSettings, TeamReplaySettings
+from .settings.section import setting
 from .spec import Actions, BrainSpec, Step
+from .training.runner import Callback
 
 __version__: str
 eval = evaluate
 __all__ = [
     "Actions",
+    "Algorithm",
     "BadInputError",
     "BrainSpec",
+    "Callback",
     "EngineConfigurationChannel",
     "EnvironmentParametersChannel",
     "FloatPropertiesChannel",
+    "Head",
     "IncomingMessage",
+    "Losses",
+    "OffPolicyAlgorithm",
+    "Optimiser",
     "OutgoingMessage",
     "RawBytesChannel",
+    "Replay",
+    "ReplaySettings",
+    "RewardSignal",
+    "RolloutSettings",
     "Run",
     "RunError",
+    "Sampler",
     "SideChannel",
+    "Sink",
     "StatsSideChannel",
     "Step",
+    "Target",
+    "TeamReplaySettings",
+    "Transitions",
     "UnityRLError",
     "as_gymnasium",
+    "as_gymnasium_env",
     "as_pettingzoo",
     "check",
     "doctor",
@@ -57,6 +84,7 @@ __all__ = [
     "inspect",
     "inspect_demos",
     "ladder",
+    "load_agent",
     "load_policy",
     "load_reward",
     "make_agent",
@@ -65,6 +93,7 @@ __all__ = [
     "plot",
     "record",
     "report",
+    "setting",
     "sweep",
     "train",
 ]

@@ -1,250 +1,125 @@
-import contextlib
-import csv
-import io
-import sys
-import threading
-import time
+"""Measures, plots of them, and the report."""
 
+import csv
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
 import numpy as np
 import pytest
-from PIL import Image, ImageSequence
-from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
+from bs4 import BeautifulSoup
 
-from unity_rl.errors import BadInputError, RunError
-from unity_rl.reporting import live, progress, refresher
-from unity_rl.reporting.board import Board
-from unity_rl.reporting.chart import Chart
-from unity_rl.reporting.gif import GifFile, Reel, picture_of
-from unity_rl.reporting.metrics import MetricsFile, read_metrics
-from unity_rl.reporting.plots import plot_runs, running_mean
-from unity_rl.reporting.progress import Progress, printable
-from unity_rl.spec import ActionSpec
+import unity_rl
 
-ODD_NAMES = ["=1+1", "-x", "@a", "'quoted", 'a,"b"', "two\nlines", "a\rb", "Striker?team=1", "$\\bad{$", "球"]
+HOSTILE = "<script>document.title='run'</script>"
+ROOT = Path(__file__).resolve().parents[2]
 
 
-def write_metrics(path, names):
-    metrics = MetricsFile(path)
-    for number, name in enumerate(names):
-        metrics.add(number, 0.5, name, "train", -1.5, 10)
-    metrics.close()
-    return path
+class Toll(gymnasium.Env):
+    """It pays the action, and its info has a cost that grows with it."""
+
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.uniform(-1, 1, 1).astype(np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action[0]), True, False, {"cost": action[0] + 2, "word": "no number"}
 
 
-def test_names_round_trip_and_are_no_formulas(tmp_path):
-    path = write_metrics(tmp_path / "m.csv", ODD_NAMES)
-    assert list(read_metrics(path)) == [(name, "train") for name in ODD_NAMES]
-    with path.open(newline="", encoding="utf-8") as file:
-        assert not [row for row in csv.DictReader(file) if row["brain"][0] in "=+-@"]
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    settings = {
+        "gif.final": False,
+        "agent.rollout_size": 64,
+        "eval.every": 100,
+        "eval.measure": "Info/cost",
+        "eval.minimise": True,
+    }
+    named = {"env": Toll, "algo": "ppo", "steps": 600, "num_envs": 4, "results_dir": folder}
+    return [
+        unity_rl.train(**named, seed=seed, settings=settings | {"agent.epochs": 5 + seed // 3}) for seed in (1, 2, 3)
+    ]
 
 
-def test_resuming_drops_rows_after_the_checkpoint(tmp_path):
-    path = tmp_path / "m.csv"
-    metrics = MetricsFile(path)
-    metrics.add(1, 0, "A", "train", 1, 5)
-    kept = metrics.flush()
-    metrics.add(2, 0, "A", "train", 2, 5)
-    metrics.close()
-    metrics = MetricsFile(path, kept)
-    metrics.add(3, 0, "A", "train", 3, 5)
-    assert metrics.flush() == path.stat().st_size
-    metrics.close()
-    assert read_metrics(path)["A", "train"].tolist() == [[1, 1], [3, 3]]
-    assert path.read_text().count("step,") == 1
+def test_a_measure_reaches_the_summary_and_the_csv_and_picks_the_model(runs):
+    run = runs[0]
+    rows = list(csv.DictReader((run.path / "measures.csv").read_text().splitlines()))
+    assert {
+        "Info/cost",
+        "Policy/Approximate KL",
+        "Policy/Clip Fraction",
+        "Policy/Explained Variance",
+        "Gradient Norm/Actor",
+    } <= {row["measure"] for row in rows}
+    best, last = (unity_rl.evaluate(run, final=final).stats["Info/cost"] for final in (False, True))
+    assert best < last - 0.2 and run.stats["Info/cost"] > 2
+    log = (run.path / "logs/trainer.log").read_text()
+    assert "at step 600" in log and log.count("training return") >= 10
 
 
-def test_a_cut_file_is_read_and_resumed(tmp_path):
-    path = write_metrics(tmp_path / "m.csv", ["A", "A"])
-    path.write_bytes(path.read_bytes()[:-2])
-    assert len(read_metrics(path)["A", "train"]) == 1
-    metrics = MetricsFile(path, 10_000)
-    metrics.add(7, 0, "A", "train", 3, 5)
-    metrics.close()
-    assert read_metrics(path)["A", "train"][:, 0].tolist() == [0, 7]
+def test_a_measure_of_training_stops_a_run(tmp_path):
+    settings = {
+        "gif.final": False,
+        "agent.rollout_size": 64,
+        "eval.measure": "Info/cost",
+        "run.target_return": 2.5,
+        "run.target_window": 50,
+    }
+    run = unity_rl.train(env=Toll, algo="ppo", steps=5000, num_envs=4, results_dir=tmp_path, settings=settings)
+    assert run.stopped_because == "target reached" and 50 < run.steps < 5000
 
 
-def test_tensorboard_reads_the_board(tmp_path):
-    threads = threading.active_count()
-    board = Board(tmp_path)
-    board.scalars("A", 5, {"Losses/Value Loss": np.float32(0.25)})
-    board.histogram("A", 5, "spread", [1, 2, 3, float("nan")])
-    board.histogram("A", 5, "flat", [1e20, 1e20])
-    board.histogram("A", 5, "nothing", [])
-    board.text("A", "config", "seed: 1")
-    board.flush()
-    assert threading.active_count() <= threads
-    events = event_accumulator.EventAccumulator(str(tmp_path / "A")).Reload()
-    board.close()
-    assert [(event.step, event.value) for event in events.Scalars("Losses/Value Loss")] == [(5, 0.25)]
-    histogram = events.Histograms("spread")[0].histogram_value
-    assert (histogram.sum, sum(histogram.bucket)) == (6, 3)
-    assert events.Tensors("config")[0].tensor_proto.string_val == [b"seed: 1"]
+def test_two_agents_that_end_together_give_the_better_ones_return():
+    with unity_rl.open_env("tennis", in_process=True) as env:
+        step, rng, stats = env.reset(), np.random.default_rng(0), []
+        for _ in range(600):
+            ((name, (_, decisions)),) = step.brains.items()
+            step = env.step({name: unity_rl.Actions.random(env.brains[name].actions, decisions.allowed, rng)})
+            stats += step.stats
+    ours, scenes = (
+        [stat.value for stat in stats if stat.name == f"{own}/Better Agent"] for own in ("Environment", "Tennis")
+    )
+    assert max(ours) > 0 and ours == pytest.approx(scenes, abs=1e-6)
 
 
-def test_resuming_leaves_no_doubled_points(tmp_path):
-    for purge_after, names, steps in ((None, "AB", [10, 20, 30, 40]), (20, "A", [30])):
-        board = Board(tmp_path, purge_after)
-        for name in names:
-            for step in steps:
-                board.scalars(name, step, {"x": step})
-        board.close()
-    for name, steps in (("A", [10, 20, 30]), ("B", [10, 20])):
-        events = plugin_event_accumulator.EventAccumulator(str(tmp_path / name), tensor_size_guidance={"scalars": 99})
-        assert [event.step for event in events.Reload().Tensors("x")] == steps
+@pytest.mark.parametrize(("name", "start", "axis"), [("a.svg", b"<?xml", "episodes"), ("a.pdf", b"%PDF", "seconds")])
+def test_a_measure_is_plotted_along_any_axis(runs, name, start, axis, tmp_path):
+    assert (
+        unity_rl.plot(*runs, out=tmp_path / name, measure="Info/cost", labels=["a", "b"], axis=axis)
+        .read_bytes()
+        .startswith(start)
+    )
+    with pytest.raises(unity_rl.BadInputError, match="Did you mean 'Info/cost'"):
+        unity_rl.plot(*runs, measure="Info/cots")
 
 
-def test_running_mean():
-    assert running_mean(np.array([2.0, 4, 6, 10]), 2).tolist() == [2, 3, 5, 8]
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_report_opens_offline_and_names_stay_text(runs, tmp_path):
+    page = unity_rl.report(*runs, out=tmp_path / "report.html", labels=[HOSTILE, "more epochs"], target=2.4)
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    flags += " --disable-component-update" + " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [
+        "chromium",
+        *flags.split(),
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        f"--user-data-dir={tmp_path / 'profile'}",
+    ]
+    shown = subprocess.run([*command, "--dump-dom", page.as_uri()], capture_output=True, check=True, timeout=120).stdout
+    dom = BeautifulSoup(shown, "html.parser")
+    assert HOSTILE in dom.h1.text and not dom.find_all(["script", "link"])
+    assert len(dom.find_all("img")) >= 2 and all(image["src"].startswith("data:") for image in dom.find_all("img"))
+    assert all(text in dom.text for text in ("agent.epochs", "Steps to Info/cost 2.4", "torch 2.", "±"))
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("names", [[], ODD_NAMES[-2:]])
-def test_plots_take_any_names_and_no_episodes(tmp_path, names):
-    path = write_metrics(tmp_path / "m.csv", names)
-    plot_runs({"$\\bad{$": path, "_second": path}, tmp_path / "rewards.png")
-    with Image.open(tmp_path / "rewards.png") as picture:
-        assert np.asarray(picture).std() > 1
-
-
-def test_the_plot_is_refreshed_by_another_process(tmp_path, monkeypatch):
-    monkeypatch.setattr(refresher, "REFRESH_SECONDS", 0)
-    monkeypatch.setattr(refresher, "render_runs", lambda *_: pytest.fail("drawn in the trainer's process"))
-    path, out = write_metrics(tmp_path / "m.csv", ["A"]), tmp_path / "rewards.png"
-    with contextlib.closing(refresher.PlotRefresher(path, "-run 球", out)) as plot:
-        deadline = time.monotonic() + 60
-        while not out.exists() and time.monotonic() < deadline:
-            plot.poll()
-            time.sleep(0.05)
-    plot_runs({"-run 球": path}, tmp_path / "direct.png")
-    assert out.read_bytes() == (tmp_path / "direct.png").read_bytes()
-
-
-def test_an_unknown_plot_format_is_refused(tmp_path):
-    with pytest.raises(BadInputError, match=r"\.png"):
-        plot_runs({}, tmp_path / "rewards.doc")
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
-def test_live_without_a_display_is_refused(monkeypatch):
-    monkeypatch.delenv("DISPLAY", raising=False)
-    monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
-    with pytest.raises(BadInputError, match=r"DISPLAY.*rewards\.png"):
-        live.check_display()
-
-
-def test_the_live_window_ends_with_its_pipe(tmp_path, monkeypatch):
-    monkeypatch.setenv("MPLBACKEND", "agg")
-    process = live.LiveWindow(tmp_path / "m.csv", "run")._process
-    process.communicate(timeout=60)
-    assert process.returncode == 0
-
-
-def test_plain_progress_prints_every_five_seconds(monkeypatch, capsys):
-    now = [0.0]
-    monkeypatch.setattr(progress, "monotonic", lambda: now[0])
-    with Progress(2000, start_steps=1000) as bar:
-        for second in range(1, 8):
-            now[0] = second
-            bar.update(1000 + 100 * second, {"A\x1b[2J": 1.5, "B": 2})
-    first, last = capsys.readouterr().err.splitlines()
-    assert first == "1,500/2,000 steps  100/s  0:05 left  return A\\x1b[2J 1.50, B 2.00"
-    assert last.startswith("1,700/")
-    with Progress(10, quiet=True) as bar:
-        now[0] = 100
-        bar.update(5, {})
-    assert not capsys.readouterr().err
-
-
-def test_the_bar_shows_names_as_text_and_makes_way_for_logs(monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    terminal = Terminal()
-    monkeypatch.setattr(sys, "stderr", terminal)
-    monkeypatch.setenv("TERM", "xterm")
-    with Progress(10) as bar:
-        bar.update(5, {"[/red]": 1, "B": 2})
-        print("a [/log] line", file=sys.stderr)
-    assert sys.stderr is terminal
-    assert "[/red] 1.00" in terminal.getvalue()
-    assert "\x1b[2Ka [/log] line\n" in terminal.getvalue()
-
-
-def test_printable():
-    assert printable("é\x1b\x9b\u202e\r\n") == "é\\x1b\\x9b\\u202e\\r\n"
-
-
-def flat(value, side=8):
-    return np.full((side, side, 3), value, np.uint8)
-
-
-def levels(frames):
-    return [frame.convert("RGB").getpixel((0, 0))[0] for frame in frames]
-
-
-@pytest.mark.parametrize(("limit", "stride"), [(5, 16), (8, 8), (60, 1)])
-def test_a_reel_thins_evenly_and_renders_lazily(limit, stride):
-    reel, rendered = Reel(limit), []
-    for number in range(60):
-        reel.add(lambda number=number: rendered.append(number) or flat(4 * number))
-        assert len(reel.frames) <= limit
-    assert levels(reel.frames) == list(range(0, 240, 4 * stride))
-    assert len(rendered) <= 3 * limit
-
-
-@pytest.mark.parametrize(("side", "shown"), [(8, 240), (84, 252), (300, 300), (1000, 480)])
-def test_frames_get_a_readable_size(side, shown):
-    reel = Reel(2)
-    reel.add(lambda: flat(9, side))
-    assert (reel.frames[0].size, reel.frames[0].mode) == ((shown, shown), "P")
-
-
-def test_pictures_of_observations():
-    stack = np.zeros((6, 2, 4), np.float32)
-    stack[0] = stack[5] = 1
-    assert picture_of(stack, True).shape == (2, 4, 3)
-    assert picture_of(stack, True)[0, 0].tolist() == [0, 0, 255]
-    assert picture_of(stack[2:], True)[0, 0].tolist() == [255, 255, 255]
-    grid = np.eye(5, dtype=np.float32)[:, None]
-    assert len({tuple(colour) for colour in picture_of(grid, False)[0]}) == 5
-
-
-def test_a_gif_loops_is_bounded_and_does_not_flicker(tmp_path):
-    rng = np.random.default_rng(0)
-    ramp = np.arange(240, dtype=np.uint8)
-    background = np.stack(np.broadcast_arrays(ramp[:, None], ramp, 90), -1).astype(np.uint8)
-    reel = Reel(20)
-    for _ in range(8):
-        frame = background.copy()
-        frame[:20, :20] = rng.integers(256, size=3)
-        reel.add(lambda frame=frame: frame)
-    gif = GifFile(tmp_path / "a.gif", 20, 12)
-    gif.add(reel)
-    gif.add(reel)
-    gif.save()
-    with Image.open(tmp_path / "a.gif") as saved:
-        assert (gif.episodes, saved.n_frames, saved.info["loop"], saved.info["duration"]) == (2, 8, 0, 50)
-        frames = np.array([np.asarray(frame.convert("RGB")) for frame in ImageSequence.Iterator(saved)], int)
-    assert (frames[:, 20:] == frames[0, 20:]).all()
-    assert np.abs(frames[0, 20:] - background[20:]).mean() < 6
-    assert (frames[0, 0, 0] != frames[1, 0, 0]).any()
-
-
-def test_an_empty_gif_is_an_error(tmp_path):
-    with pytest.raises(RunError, match="No frame"):
-        GifFile(tmp_path / "a.gif", 20, 12).save()
-
-
-@pytest.mark.parametrize("spec", [ActionSpec(2), ActionSpec(0, (3, 200)), ActionSpec(500, (2,))])
-def test_the_chart_follows_actions_and_return(spec):
-    def drawn(action, episode_return):
-        chart = Chart(spec, "Walker\n球")
-        chart.frame()
-        for _ in range(3000):
-            chart.add(np.full(spec.continuous, action), np.full(len(spec.branches), action), episode_return)
-        assert len(chart._curve) < 1000
-        return chart.frame()
-
-    assert (drawn(0, 0) != drawn(1, 0)).any()
-    assert (drawn(0, 0) != drawn(0, -3)).any()
+def test_the_tennis_example_runs_from_training_to_the_report(tmp_path):
+    subprocess.run(
+        [sys.executable, ROOT / "examples/tennis.py", "--steps", "200", "--seeds", "1"], cwd=tmp_path, check=True
+    )
+    page = BeautifulSoup((tmp_path / "models/tennis-critics/report.html").read_bytes(), "html.parser")
+    assert "a critic for each" in page.h1.text and len(page.find_all("figure")) == 2

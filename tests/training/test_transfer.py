@@ -45,7 +45,7 @@ class Standing(Cues):
 def saved(agent, path):
     folder = RunFolder(path)
     folder.mark_as_new()
-    agent.save(Saver(folder, None))
+    agent.checkpoint(Saver(folder, None))
     return str(path)
 
 

@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from unity_rl.adapters.base import Env
-from unity_rl.adapters.extra import require
+from unity_rl.extra import require
 
 if TYPE_CHECKING:
+    import gymnasium
     from gymnasium.vector import VectorEnv
 
 
@@ -15,3 +16,12 @@ def as_gymnasium(env: Env, brain: str | None = None) -> "VectorEnv[Any, Any, Any
     from unity_rl.adapters.views.vector import VectorView
 
     return VectorView(env, brain)
+
+
+def as_gymnasium_env(env: Env, brain: str | None = None) -> "gymnasium.Env[Any, Any]":
+    """A brain with one agent as a plain environment, such as Stable-Baselines3 takes. Closing it closes `env`."""
+    require("gymnasium")
+    from unity_rl.adapters.views.single import SingleView
+    from unity_rl.adapters.views.vector import VectorView
+
+    return SingleView(VectorView(env, brain))

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from unity_rl.adapters.base import Env
-from unity_rl.adapters.extra import require
+from unity_rl.extra import require
 
 if TYPE_CHECKING:
     from pettingzoo import ParallelEnv

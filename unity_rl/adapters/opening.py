@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from unity_rl import plugins
 from unity_rl.adapters.base import Env
-from unity_rl.adapters.foreign.making import make
+from unity_rl.adapters.foreign.making import make, own_environment
 from unity_rl.adapters.guard import Guard
 from unity_rl.adapters.in_process import InProcessScene
 from unity_rl.adapters.pool import Pool
@@ -59,7 +60,13 @@ def check_players(settings: EnvSettings) -> None:
 def _remote_pool(settings: EnvSettings, seed: int, logs: Path | None) -> Pool:
     from unity_rl.adapters.remote.pool import RemotePool
 
-    return RemotePool(_launcher, settings, seed, logs, _build(settings.path) if _is_build(settings) else None)
+    plugins.require_importable(settings.path, "A player on Ray")
+    return RemotePool(_remote_launcher, settings, seed, logs, _build(settings.path) if _is_build(settings) else None)
+
+
+def _remote_launcher(settings: EnvSettings, logs: Path | None) -> Launch:
+    plugins.trust(settings.path)  # the trainer has checked it
+    return _launcher(settings, logs)
 
 
 def _is_build(settings: EnvSettings) -> bool:
@@ -67,7 +74,7 @@ def _is_build(settings: EnvSettings) -> bool:
 
 
 def is_foreign(settings: EnvSettings) -> bool:
-    return settings.path.startswith(("gym:", "pettingzoo:"))
+    return settings.path.startswith(("gym:", "pettingzoo:", plugins.OWN_ENVIRONMENT))
 
 
 def speaks_unity(settings: EnvSettings) -> bool:
@@ -115,6 +122,8 @@ def _foreign_launcher(settings: EnvSettings) -> Launch:
     _refuse(settings, f"{kind}, whose copies are counted by env.num_envs", "num_areas")
     _refuse(settings, f"{kind}, which takes KEY=VALUE in env.args", "parameters")
     _refuse(settings, kind, *_WIRE_KEYS, *_LAUNCH_KEYS[1:], "in_process", "record_only")
+    if settings.path.startswith(plugins.OWN_ENVIRONMENT) and not callable(own_environment(settings.path)):
+        _refuse(settings, "an environment that is made already. Give a function that makes one", "num_envs", "args")
 
     def launch(_: int, seed: int) -> Env:
         env = make(settings.path, settings.args)

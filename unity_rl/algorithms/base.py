@@ -8,11 +8,15 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from unity_rl import plugins
 from unity_rl.algorithms.critic_input import CriticInput
 from unity_rl.algorithms.experience import Experience
 from unity_rl.algorithms.exploration import Deciding, SlotStates
 from unity_rl.algorithms.optimiser import Target
 from unity_rl.algorithms.recurrence import recall, replayed_features
+from unity_rl.algorithms.terms import Losses, replaced_terms
+from unity_rl.algorithms.values import TDTarget, ValueHead
+from unity_rl.errors import BadInputError
 from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.experience.team import Role, Team
 from unity_rl.networks.actor import Actor, as_actions
@@ -32,6 +36,7 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
     """A checkpoint holds its `state_dict`, and the attributes that `counters` names."""
 
     counters: tuple[str, ...] = ("updates",)
+    loss_terms: tuple[str, ...] = ("value", "actor", "critic")  # those of `Losses` that it uses
     cloning_temperature = 1.0  # divides the actor's scores where they are taken for logits
 
     def __init__(self, team: Team, settings: SettingsT, experience: Experience) -> None:
@@ -45,6 +50,12 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
         self._memories = [SlotStates(memory.size) for _ in team.roles] if memory else None
         sees_state = team.state_size and self.sharing.critic_input != "local"
         self.state_normaliser = Normaliser(team.state_size) if sees_state else None
+        self.losses = plugins.build(own, Losses) if (own := getattr(settings, "losses", None)) else Losses()
+        used = set(self.loss_terms) - ({"value"} if getattr(settings, "bins", 0) else set())
+        if unused := replaced_terms(self.losses) - used:
+            raise BadInputError(
+                f"agent.losses replaces `{min(unused)}`, which this algorithm does not use with these settings."
+            )
         self.build()
         self._targets = [module for module in self.modules() if isinstance(module, Target)]
 
@@ -162,6 +173,19 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
             actions = self.choose(role, deciding, outputs, allowed)
         return replace(actions, notes={"memory": states["memory"].numpy()}) if states else actions
 
+    def critic_loss(
+        self, head: ValueHead, outputs: Tensor, shift: Tensor | None, target: TDTarget, moment: Moment
+    ) -> Tensor:
+        if self.settings.sampler:
+            self.report_errors(head.estimate(outputs, shift).mean - target.mean, moment)
+        return self.losses.critic(self, moment, head.loss(outputs, shift, target, moment.valued, self.losses))
+
+    def report_errors(self, errors: Tensor, moment: Moment) -> None:
+        """Tell replay's sampler the latest batch's errors, whose last axis is the batch."""
+        counts = (moment.valued > 0).expand(torch.broadcast_shapes(errors.shape, moment.valued.shape)).flatten(0, -2)
+        sizes = (errors.detach().abs() * (moment.valued > 0)).flatten(0, -2).sum(0) / counts.sum(0).clamp(min=1)
+        self.experience.report_errors(sizes.cpu().numpy())
+
     def wait_for_replay(self) -> None:
         """After resuming without it: a few rows would be learnt by heart, so updates wait for a warm-up's time."""
         warmup = self.settings.warmup_steps or 0
@@ -189,5 +213,7 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
         for _ in range(due * settings.updates_per_round if self.experience.buffer.transitions else 0):
             self.updates += 1
             metrics.append(self.update(self.sample()))
+            if settings.sampler and self.experience.unreported is not None:
+                raise BadInputError("agent.sampler needs an algorithm whose update calls report_errors. Remove it.")
         self.answered += due * every if metrics else 0
         return metrics

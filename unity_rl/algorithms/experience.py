@@ -5,10 +5,13 @@ import math
 import numpy as np
 import torch
 
+from unity_rl import plugins
 from unity_rl.algorithms.reward_signals.combined import RewardSignals
 from unity_rl.experience.batches import Batcher, Transitions
 from unity_rl.experience.buffer import VALUED, TrajectoryBuffer
+from unity_rl.experience.samplers import Replay, Sampler
 from unity_rl.experience.team import Team
+from unity_rl.hardware import upload
 from unity_rl.networks.normaliser import RewardScale
 from unity_rl.settings.agent import AgentSettings, ReplayMemorySettings
 from unity_rl.spec import Array
@@ -32,6 +35,9 @@ class Experience:
         self.reward_gap = 1
         self.has_true_ends = False  # some episode has ended before its time limit
         self.batcher = Batcher(team, buffer, self.device, self.rewards)
+        self.sampler = plugins.build(own, Sampler) if (own := getattr(settings, "sampler", None)) else Sampler()
+        self._replay = Replay(buffer, self.rng)
+        self.unreported: Array | None = None  # the rows of the latest batch
         self._rollout: tuple[Array, Array] | None = None
 
     def advance(self, progress: float) -> None:
@@ -89,9 +95,19 @@ class Experience:
 
     def sample(self, count: int, n_step: int, mix: bool = False) -> Transitions:
         """From replay, with rewards in units of `reward_scale`. With `mix`, a slot learns from any slot of its role."""
-        batch = self.batcher.sample(count, n_step, self.gamma, self.rng, mix)
+        self._replay.progress = self.progress
+        rows, weights = self.sampler.draw(self._replay, count)
+        batch = self.batcher.transitions(rows, n_step, self.gamma, self.rng, mix)
         batch.reward.div_(self.reward_scale.unit)
+        if weights is not None:
+            batch.now.valued.mul_(upload(weights.astype(np.float32), self.device))
+        self.unreported = rows
         return batch
+
+    def report_errors(self, errors: Array) -> None:
+        if self.unreported is not None:
+            self.sampler.update(self.unreported, errors)
+        self.unreported = None
 
     def sample_sequences(self, count: int, n_step: int, memory: ReplayMemorySettings) -> Transitions:
         batch = self.batcher.sample_sequences(

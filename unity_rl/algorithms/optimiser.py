@@ -14,7 +14,9 @@ class Optimiser(nn.Module):
 
     def __init__(self, modules: Iterable[nn.Module], rate: float, settings: AgentSettings) -> None:
         super().__init__()
-        self.trained: list[Tensor] = [p for module in modules for p in module.parameters() if p.numel()]
+        self.trained: list[Tensor] = [
+            p for module in modules for p in module.parameters() if p.numel() and p.requires_grad
+        ]
         self._rate, self._settings = rate, settings
         self._means = [torch.zeros_like(parameter) for parameter in self.trained]
         self._squares = [torch.zeros_like(parameter) for parameter in self.trained]
@@ -58,7 +60,10 @@ class Optimiser(nn.Module):
 
 def descend_together(optimisers: Sequence[Optimiser], loss: Tensor, progress: float) -> None:
     """Only the optimisers' own parameters get gradients, so nothing needs zeroing or freezing."""
-    gradients = iter(torch.autograd.grad(loss, [parameter for own in optimisers for parameter in own.trained]))
+    trained = [parameter for own in optimisers for parameter in own.trained]
+    gradients = iter(
+        torch.autograd.grad(loss, trained, materialize_grads=True)
+    )  # a user's module may leave some unused
     for optimiser in optimisers:
         optimiser.step([next(gradients) for _ in optimiser.trained], progress)
 
@@ -70,6 +75,9 @@ class Target(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(online).requires_grad_(False)
         self._pairs = list(zip(self.network.parameters(), online.parameters(), strict=True))
+        for own, live in zip(self.network.modules(), online.modules(), strict=True):
+            if isinstance(own, nn.BatchNorm1d):  # in a user's module
+                own.running_mean, own.running_var = live.running_mean, live.running_var  # type: ignore[assignment]
 
     def forward(self, *inputs: object) -> Tensor:
         outputs: Tensor = self.network.forward(*inputs)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from unity_rl.algorithms import losses
+from unity_rl.algorithms.terms import Losses
 
 SUPPORT = 5.0  # a distribution covers this many units of reward either way
 SHIFT_DEVIATION = 0.25  # weighs the terms' squared error against the cross-entropy, as a Gaussian's log density would
@@ -54,9 +55,11 @@ class ValueHead(nn.Module):
         spread = self.atoms - (probabilities @ self.atoms)[..., None]
         return TDTarget(mean, torch.addcmul(mean[..., None], discount[..., None], spread), probabilities)
 
-    def loss(self, outputs: Tensor, shift: Tensor | None, target: TDTarget, weights: Tensor) -> Tensor:
+    def loss(
+        self, outputs: Tensor, shift: Tensor | None, target: TDTarget, weights: Tensor, terms: Losses | None = None
+    ) -> Tensor:
         if target.atoms is None or target.probabilities is None:
-            return losses.td_loss(values=self.estimate(outputs, shift).mean, target=target.mean, weights=weights)
+            return (terms or Losses()).value(self.estimate(outputs, shift).mean, target.mean, weights)
         atoms = target.atoms if shift is None else target.atoms - shift.detach()[..., None]
         wanted = losses.projected(atoms=atoms, probabilities=target.probabilities, bound=SUPPORT)
         loss = -losses.weighted_mean((wanted * outputs[..., : self.size].log_softmax(-1)).sum(-1), weights)

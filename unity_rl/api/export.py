@@ -1,10 +1,13 @@
 """The `export` verb."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, user_path
+from unity_rl.plugins import allow
 from unity_rl.reporting.console import speaking
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder, write_models
@@ -34,6 +37,7 @@ def export(
     format: int = 3,
     final: bool = False,
     sample: bool | None = None,
+    plugins: Sequence[Any] = (),
 ) -> list[Path]:
     """Write a run's best policies (or its `final` ones), or an agent's current ones, into the folder `out`.
 
@@ -46,6 +50,8 @@ def export(
     else:
         if (folder := RunFolder.find_policy(source)).step is not None:
             return _copy_from_history(folder, out, format, final, sample)
+        allow(plugins)
+        folder.require_allowed_plugins()
         trainers, target = load_trainers(checkpoints.newest(folder)), folder.final if final else folder.path
         scored = folder.config().run.sample
         target /= "format-2" if format == 2 else ""

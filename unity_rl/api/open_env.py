@@ -12,7 +12,9 @@ from unity_rl.reporting.console import speaking
 from unity_rl.scenes.player.launcher import write_launcher
 
 
-def open_env(env: PathLike = "ball", *, seed: int = 1, side_channels: Sequence[Any] = (), **settings: Any) -> Env:
+def open_env(
+    env: PathLike | object = "ball", *, seed: int = 1, side_channels: Sequence[Any] = (), **settings: Any
+) -> Env:
     """Launch an environment. The keywords are the `env` settings; `brains` fills at the first `reset`."""
     config = configure({"env": settings}, None, env=env, seed=seed)
     with speaking():

@@ -11,7 +11,7 @@ from unity_rl.errors import BadInputError
 from unity_rl.evaluation.demos import record_episodes
 from unity_rl.evaluation.gifs import Recording, choose_view, record_gif, with_camera
 from unity_rl.evaluation.matches import TEAM_EXCHANGES, match_on, require_match
-from unity_rl.evaluation.sources import Source, at_real_speed, config_for, policy_maker, split_source
+from unity_rl.evaluation.sources import Savable, Source, at_real_speed, config_for, policy_maker, split_source
 from unity_rl.evaluation.survey import survey
 from unity_rl.files import PathLike, user_path
 from unity_rl.reporting.console import speaking
@@ -53,7 +53,7 @@ def record(
             return Recording(
                 user_path(demo), record_episodes(players, first, act, spec, user_path(demo), episodes, above)
             )
-    folder = split_source(source)[0]
+    folder = None if isinstance(source, Savable) else split_source(source)[0]
     path = user_path(out) if out else (folder.path if folder else Path()) / ("match.gif" if against else "episode.gif")
     if episodes < 1 or path.suffix.lower() != ".gif":
         raise BadInputError("--episodes must be at least 1, and --out must end in .gif.")
@@ -72,5 +72,7 @@ def record(
 
 
 def _name(source: Source) -> str:
+    if isinstance(source, Savable):
+        return "the agent"
     paths = [source] if isinstance(source, str | os.PathLike) else source
     return " + ".join("/".join(Path(path).parts[-1 - (Path(path).suffix == ".onnx") :]) for path in paths)

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from unity_rl.adapters.extra import require
 from unity_rl.adapters.opening import check_players, speaks_unity
 from unity_rl.config import brains as routing
 from unity_rl.config.arguments import as_overrides
-from unity_rl.config.loading import load_config, load_job
+from unity_rl.config.loading import load_job
 from unity_rl.config.sweeps import Source, SweepSettings, split_sweep
 from unity_rl.errors import BadInputError
+from unity_rl.extra import require
 from unity_rl.files import PathLike, safe_name, user_path
+from unity_rl.plugins import require_importable
 from unity_rl.reporting.console import speaking
 from unity_rl.runs.comparing import Comparison, Row
 from unity_rl.runs.folder import RunFolder, path_of_id
@@ -109,17 +110,19 @@ def _connect(own: SweepSettings, stack: contextlib.ExitStack, folder: SweepFolde
 
 def _plan(own: SweepSettings, source: Source, overrides: Mapping[str, Any]) -> tuple[list[Variant], list[Config]]:
     """Every variant is checked before any is trained."""
-    seed = load_config(source, overrides).run.seed
+    (job := load_job(source, overrides, "user")).speak()
+    seed = job.config.run.seed
     first = 1 if seed == RANDOM_SEED else seed  # a resumed sweep must plan the same trials
     variants: dict[str, Variant] = {}
     configs = []
     for index, values in enumerate(own.variants(first)):
-        config = load_job(source, {**overrides, **values, "run.seed": first + own.seeds - 1}).config
+        config = load_job(source, {**overrides, **values, "run.seed": first + own.seeds - 1}, "user").config
         _check_fits_a_sweep(config)
         content = config.model_dump(mode="json", exclude_unset=True, exclude={"run": {"seed", "id", "results_dir"}})
         if (key := json.dumps(content, sort_keys=True)) in variants:
             raise BadInputError(f"sweep.vary gives the same settings twice: {values}. Remove the repeated value.")
-        shown = json.loads(json.dumps(values, default=str))
+        require_importable(content, "A sweep's trial")
+        shown = json.loads(json.dumps(values, default=lambda own: getattr(own, "__name__", str(own))))
         variants[key] = Variant(variant_name(index), shown, content, list(range(first, first + own.seeds)))
         configs.append(config)
     return list(variants.values()), configs

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -22,8 +22,10 @@ from unity_rl.evaluation.inference import infer
 from unity_rl.evaluation.scores import Score
 from unity_rl.files import PathLike, Spared
 from unity_rl.hardware import choose_threads
+from unity_rl.plugins import Plugin, allow, build, name_of, trust
 from unity_rl.reporting.console import FILE_ONLY, recorded, speaking
 from unity_rl.reporting.live import check_display
+from unity_rl.reporting.sinks import Sink
 from unity_rl.runs import resuming
 from unity_rl.runs.checkpoints import Checkpoint
 from unity_rl.runs.folder import RunFolder, claim
@@ -47,13 +49,14 @@ from unity_rl.training.callbacks.reporter import Reporter
 from unity_rl.training.callbacks.target import TrainingTarget
 from unity_rl.training.imitation import Constraints, Demonstrations, NoScene, imitates
 from unity_rl.training.interrupts import Interrupts
-from unity_rl.training.runner import Runner
+from unity_rl.training.runner import Callback, Runner
 from unity_rl.training.saving import load_trainers
 from unity_rl.training.step_counter import StepCounter
 from unity_rl.training.team_trainer import TeamTrainer
 from unity_rl.training.trainer_group import Resumption, TrainerGroup, survey_and_build
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -82,8 +85,8 @@ class Run:
 def train(
     config: PathLike | Mapping[str, Any] | None = None,
     *,
-    env: PathLike | None = None,
-    algo: str | None = None,
+    env: PathLike | object | None = None,
+    algo: str | type | None = None,
     steps: int | None = None,
     effort: int | None = None,
     seed: int | None = None,
@@ -94,6 +97,9 @@ def train(
     constraints: Constraints | None = None,
     settings: Mapping[str, Any] | None = None,
     side_channels: Sequence[Any] = (),
+    callbacks: Sequence[Any] = (),
+    sinks: Sequence[Any] = (),
+    plugins: Sequence[Any] = (),
     resume: bool = False,
     force: bool = False,
     inference: bool = False,
@@ -104,10 +110,12 @@ def train(
 
     The file may be one for mlagents-learn. With `inference`, the run's policies play, and nothing is learnt or written.
     For inverse-q, `constraints` takes one array for each sensor and returns which choices the policy may make.
+    `callbacks` and `sinks` serve this call only. `plugins` are the names or objects that a stored run may import.
     """
+    allow(plugins)
     named = {"env": env, "algo": algo, "steps": steps, "seed": seed, "run_id": run_id, "results_dir": results_dir}
     with speaking(quiet), recorded() as said:
-        job = load_job(config, as_overrides(settings, **named, num_envs=num_envs, demos=demos, effort=effort))
+        job = load_job(config, as_overrides(settings, **named, num_envs=num_envs, demos=demos, effort=effort), "user")
         job.speak()
         flags = Mode(resume, force, inference, deterministic)
         given, mode = settle_mode(job, flags, bool((settings or {}).get("run.initialize_from")))
@@ -116,6 +124,8 @@ def train(
             return Run(**played._asdict(), models=[], held_out={})
     with claim(given, mode.force, mode.resume) as folder, speaking(quiet, folder.logs / "trainer.log", said):
         saved = resuming.find_checkpoint(folder) if mode.resume else None
+        if saved:
+            folder.require_allowed_plugins()
         whole = with_length(resuming.merge(folder.config(), given) if saved else given)
         if saved and _is_finished(saved, whole):
             return _hand_over_again(folder, saved)
@@ -128,7 +138,22 @@ def train(
             check_display()
         demonstrations = Demonstrations(whole, constraints) if imitates(whole) else None
         resumption = Resumption(saved, given) if saved else None
-        return _train(whole, folder, resumption, demonstrations, side_channels, mode.force, quiet)
+        own = _Own(_made(Callback, whole.run.callbacks, callbacks), _made(Sink, whole.run.sinks, sinks), side_channels)
+        return _train(whole, folder, resumption, demonstrations, own, mode.force, quiet)
+
+
+class _Own(NamedTuple):
+    """The user's objects."""
+
+    callbacks: list[Callback]
+    sinks: list[Sink]
+    side_channels: Sequence[Any]
+
+
+def _made(kind: type[T], named: Sequence[Plugin], given: Sequence[Any]) -> list[T]:
+    trust(given)
+    made = [own if isinstance(own, kind | str | dict) else name_of(own) for own in (*named, *given)]
+    return [own if isinstance(own, kind) else build(own, kind) for own in made]  # type: ignore[arg-type]
 
 
 def _train(
@@ -136,7 +161,7 @@ def _train(
     folder: RunFolder,
     resumption: Resumption | None,
     demonstrations: Demonstrations | None,
-    side_channels: Sequence[Any],
+    own: _Own,
     force: bool,
     quiet: bool,
 ) -> Run:
@@ -146,7 +171,7 @@ def _train(
         players, step = None, Step({})
         if demonstrations is None or "path" in config.env.model_fields_set:
             seed = (config.run.seed + saved["steps"]) % 2**31  # a resumed run must not meet its first episodes again
-            players = stack.enter_context(open_players(config.env, seed, folder.logs, side_channels))
+            players = stack.enter_context(open_players(config.env, seed, folder.logs, own.side_channels))
             players.recording = False
             players.set_parameters(curriculum.parameters())
             step = players.reset()
@@ -171,11 +196,14 @@ def _train(
         if not resumption:
             folder.mark_as_new()
         evaluator = HeldOutEvaluator(runner, players, demonstrations) if demonstrations else Evaluator(runner, players)
-        reporter, checkpointer = Reporter(runner, stack, quiet), Checkpointer(runner)
+        reporter, checkpointer = Reporter(runner, stack, quiet, own.sinks), Checkpointer(runner)
         gifs, doctor = [Gifs(runner, players)] if players else [], Doctor(runner)
         with Spared("The run's versions and command line are not recorded."):
             record_launch(folder, players.description if players else "none", bool(resumption))
+        for callback in own.callbacks:
+            callback.attach(runner)
         runner.callbacks = [
+            *own.callbacks,
             *([TrainingTarget(runner)] if config.run.target_window else []),
             evaluator,
             doctor,

@@ -41,6 +41,9 @@ Sample = Annotated[
     Option("--sample/--deterministic", help="Sample the actions, or take the best. Default: as the run was scored."),
 ]
 Demos = Annotated[str | None, Option(metavar="PATH", help="A .demo file, or a folder of them.")]
+Plugins = Annotated[
+    list[str] | None, Option("--plugin", metavar="MODULE:NAME", help="Allow a stored run to import this.")
+]
 Final = Annotated[bool, Option("--final", help="Take the run's last policies, not its best.")]
 
 MOST_STATS = 12  # in the closing lines; measures.csv has them all
@@ -119,6 +122,7 @@ def train(
     live: Annotated[bool, Option("--live", help="Show the reward plot in a window.")] = False,
     self_play: Annotated[bool, Option("--self-play", help="Teams take turns against past policies.")] = False,
     sample: Annotated[bool, Option("--sample", help="Export and score models that sample their actions.")] = False,
+    plugins: Plugins = None,
     initialize_from: upstream.InitializeFrom = None,
     inference: upstream.Inference = False,
     deterministic: upstream.Deterministic = False,
@@ -148,7 +152,7 @@ def train(
     settings: dict[str, Any] = {"agent.self_play": {}} if self_play else {}
     settings |= _settings(context, assignments) | ({"run.sample": True} if sample else {})
     upstream.note_idle_flags(context.params)
-    run = unity_rl.train(config, **named, **mode, demos=demos, settings=settings)
+    run = unity_rl.train(config, **named, **mode, demos=demos, settings=settings, plugins=plugins or ())
     _say(f"Stopped after {run.steps:,} steps and {run.seconds:.0f} s: {run.stopped_because}.", *_scores(run.scores))
     _say(
         *(
@@ -256,9 +260,10 @@ def export(
     model_format: Annotated[int, Option("--format", help="3, or 2 for ML-Agents 1.x.")] = 3,
     final: Final = False,
     sample: Sample = None,
+    plugins: Plugins = None,
 ) -> None:
     """Write a run's ONNX files again, from its checkpoint."""
-    paths = unity_rl.export(run, out, format=model_format, final=final, sample=sample)
+    paths = unity_rl.export(run, out, format=model_format, final=final, sample=sample, plugins=plugins or ())
     _say(*(f"Model for Unity: {path}" for path in paths))
 
 

@@ -1,9 +1,11 @@
 """From a verb's arguments to a whole configuration, and back."""
 
+import os
 import random
 from collections.abc import Mapping
 from typing import Any
 
+from unity_rl import plugins
 from unity_rl.config import brains as routing
 from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError
@@ -28,6 +30,8 @@ ARGUMENT_KEYS = {
 def as_overrides(settings: Mapping[str, Any] | None, **arguments: Any) -> dict[str, Any]:
     """By dotted key. Named arguments override `settings`, and one that is None was not given."""
     named = {ARGUMENT_KEYS[name]: value for name, value in arguments.items() if value is not None}
+    if not isinstance(env := named.get("env.path", ""), str | os.PathLike):
+        named["env.path"] = plugins.OWN_ENVIRONMENT + plugins.name_of(env)
     return {**(settings or {}), **named}
 
 

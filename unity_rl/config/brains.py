@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import field_validator
 
+from unity_rl import plugins
 from unity_rl.algorithms import ALGORITHMS
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.settings.agent import AgentSettings
@@ -15,7 +16,7 @@ from unity_rl.spec import ActionSpec
 
 # Keys that say what a brain is played by, rather than how it learns.
 ROUTING_KEYS = {
-    "algo": f"{', '.join(ALGORITHMS)}. Default: from the scene's groups and actions.",
+    "algo": f"{', '.join(ALGORITHMS)}, or a plug-in. Default: from the scene's groups and actions.",
     "policy": "Under `brains`: behaviours that give the same name here share one policy.",
     "frozen": "Under `brains`: an ONNX file that plays this behaviour, which is then not trained.",
 }
@@ -175,9 +176,8 @@ def check_early(config: Config, sources: Sources) -> None:
             if not isinstance(values[key], str | None):
                 raise BadInputError(f"{locate((*at, key), sources)}{'.'.join(at)}.{key} should be one name.")
         if (algo := values.get("algo")) and algo not in ALGORITHMS:
-            raise BadInputError(
-                f"{locate((*at, 'algo'), sources)}Unknown algorithm '{algo}'. {suggest(algo, ALGORITHMS)}"
-            )
+            nearest = suggest(algo, [*ALGORITHMS, *plugins.installed()])
+            raise BadInputError(f"{locate((*at, 'algo'), sources)}Unknown algorithm '{algo}'. {nearest}")
         if values.get("frozen") and len(values) > 1:
             raise BadInputError(f"{locate(at, sources)}A frozen brain is not trained: remove its other settings.")
     for name, lessons in config.curriculum.items():

@@ -8,6 +8,7 @@ from unity_rl.algorithms import ALGORITHMS
 from unity_rl.config.brains import ROUTING_KEYS, Regime
 from unity_rl.config.sweeps import SweepSettings
 from unity_rl.errors import BadInputError, suggest
+from unity_rl.plugins import trust
 from unity_rl.settings.config import Config, SelfPlaySettings
 from unity_rl.settings.parameters import Criteria, Lesson
 from unity_rl.settings.section import Section
@@ -31,6 +32,7 @@ def list_settings(algo: str | None = None) -> str:
     """With no algorithm named, each agent key is listed under every default that it has."""
     if algo is not None and algo not in ALGORITHMS:
         raise BadInputError(f"Unknown algorithm '{algo}'. {suggest(algo, ALGORITHMS)}")
+    trust(algo)
     lines: list[str] = []
     for name, field in Config.model_fields.items():
         if isinstance(field.default, Section):

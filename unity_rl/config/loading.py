@@ -1,12 +1,14 @@
 """Builds a configuration from a file and from overrides of single keys."""
 
+import enum
 import logging
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from unity_rl import plugins
 from unity_rl.algorithms import ALGORITHMS
 from unity_rl.config.brains import check_early, known_keys
 from unity_rl.config.mlagents import translation
@@ -57,7 +59,12 @@ def load_config(
     return job.config
 
 
-def load_job(source: PathLike | Mapping[str, Any] | None, overrides: Mapping[str, Any] | None) -> Job:
+def load_job(
+    source: PathLike | Mapping[str, Any] | None,
+    overrides: Mapping[str, Any] | None,
+    origin: Literal["user", "program", "run"] = "program",
+) -> Job:
+    """Only the user's source, and the overrides, may name plug-ins. A run's own is read without importing any."""
     values: Any = source
     sources: dict[Key, str] = {}
     duplicates: list[str] = []
@@ -80,6 +87,7 @@ def load_job(source: PathLike | Mapping[str, Any] | None, overrides: Mapping[str
     if isinstance(values.get("brains"), dict):
         values["brains"] = {unicodedata.normalize("NFC", name): own for name, own in values["brains"].items()}
     given = {_split(dotted): _plain(value) for dotted, value in (overrides or {}).items()}
+    plugins.trust([given, upstream, values] if origin == "user" else given)
     for key, value in [*_reaching_into_brains(values, given), *given.items()]:
         _assign(values, key, value)
         sources[key] = "As given"
@@ -90,7 +98,8 @@ def load_job(source: PathLike | Mapping[str, Any] | None, overrides: Mapping[str
         values, mode = translation.translate(upstream, values, remarks)
     config = validate(Config, values, sources=sources)
     said = remarks.conclude(config.run.ignore_unsupported)
-    check_early(config, sources)
+    if origin != "run":
+        check_early(config, sources)
     return Job(config, bool(upstream), mode, said)
 
 
@@ -117,7 +126,12 @@ def _reaching_into_brains(values: Mapping[str, Any], given: Mapping[Key, Any]) -
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(key): _plain(inner) for key, inner in value.items()}
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    is_plugin = callable(value) or any(hasattr(value, method) for method in ("on_step", "scalars", "draw", "value"))
+    return plugins.name_of(value) if is_plugin and not isinstance(value, enum.Enum) else value
 
 
 def _assign(values: dict[str, Any], key: Key, value: Any) -> None:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.opening import speaks_unity
@@ -21,11 +21,21 @@ from unity_rl.settings.parameters import as_written
 from unity_rl.spec import BrainSpec
 
 log = logging.getLogger(__name__)
-Source = PathLike | Sequence[PathLike]  # a run, or ONNX files
+
+
+@runtime_checkable
+class Savable(Protocol):
+    """An agent of the user's own loop."""
+
+    def as_run(self) -> Path: ...
+
+
+Source = PathLike | Sequence[PathLike] | Savable  # a run, ONNX files, or an agent
 FINAL_NEEDS_RUN = "--final chooses among a run's policies. Give a run folder, or leave it out."
 
 
 def split_source(source: Source) -> tuple[RunFolder | None, list[Path]]:
+    source = source.as_run() if isinstance(source, Savable) else source
     paths = [user_path(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
     if len(paths) == 1 and not RunFolder(paths[0]).is_run and not (paths[0] / "run_logs").exists():
         paths = sorted(paths[0].glob("*.onnx")) or paths  # such as one level of a ladder
@@ -105,7 +115,7 @@ def config_for(source: Source, env: PathLike | None, seed: int | None, settings:
     values = None
     if folder := split_source(source)[0]:
         config = folder.config()
-        same = env is None or os.fspath(env) == config.env.path
+        same = env is None or (isinstance(env, str | os.PathLike) and os.fspath(env) == config.env.path)
         reached = config.parameters_at(folder.status().get("lessons", {}))
         own: dict[str, Any] = {"num_envs": 1, "ray": None, "players_per_actor": None, "ship_build": None}
         own["parameters"] = {name: as_written(value) for name, value in reached.items()}

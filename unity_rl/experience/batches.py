@@ -67,13 +67,15 @@ class Batcher:
         return Moment(roles, by_flag[PRESENT], by_flag[ACTED], by_flag[VALUED], state)
 
     def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator, mix: bool = False) -> Transitions:
+        return self.transitions(self._buffer.draw(count, rng), n_step, gamma, rng, mix)
+
+    def transitions(self, rows: Array, n_step: int, gamma: float, rng: np.random.Generator, mix: bool) -> Transitions:
         """With `mix`, each slot learns from the experience of any slot of its role."""
-        rows = self._buffer.draw(count, rng)
         reached, reward, discount = self._buffer.follow(rows, n_step, gamma, self._pay)
         slots = None
         if mix:
             spans = self._team.slots.values()
-            slots = np.hstack([rng.integers(s.start, s.stop, (count, s.stop - s.start)) for s in spans])
+            slots = np.hstack([rng.integers(s.start, s.stop, (len(rows), s.stop - s.start)) for s in spans])
             reward, discount = (np.take_along_axis(values, slots, 1) for values in (reward, discount))
         now, then = self.moment(rows, slots), self.moment(reached, slots)
         return Transitions(now, then, self.tensor(reward), self.tensor(discount))

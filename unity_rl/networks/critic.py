@@ -7,14 +7,19 @@ from torch import Tensor, nn
 
 from unity_rl.hardware import has_bfloat16
 from unity_rl.networks.mlp import MLP
+from unity_rl.networks.own import make_body
 from unity_rl.settings.agent import AgentSettings
 
 
 class Critic(nn.Module):
     def __init__(self, sizes: Sequence[int], settings: AgentSettings, copies: int = 1, twins: int = 1) -> None:
         super().__init__()
-        self._twins = [MLP(sizes, settings, copies, output_scale=0.1) for _ in range(twins)]
-        for twin in self._twins:  # no export reads a critic, and its inputs and outputs stay exact
+        self._twins = [
+            make_body(getattr(settings, "critic_body", None), sizes, settings, copies, 0.1) for _ in range(twins)
+        ]
+        for twin in (
+            own for own in self._twins if isinstance(own, MLP)
+        ):  # no export reads a critic, and its inputs and outputs stay exact
             twin.coarse = has_bfloat16()
         self.twins = nn.ModuleList(self._twins)
 

@@ -1,6 +1,7 @@
 """Turns any mix of vector, image and buffer sensors into one vector of features."""
 
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from itertools import accumulate
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor, nn
 from unity_rl.networks.conditioning import GoalConditioning
 from unity_rl.networks.graph import Graph
 from unity_rl.networks.normaliser import Normaliser
+from unity_rl.networks.own import OwnEncoder
 from unity_rl.networks.visual import NamedImageEncoder, layer_to_onnx
 from unity_rl.settings.agent import LEAST_SIDE, AgentSettings
-from unity_rl.spec import BrainSpec
+from unity_rl.spec import BrainSpec, SensorSpec
 
 
 class ImageEncoder(nn.Module):
@@ -114,6 +116,20 @@ def random_shift(images: Tensor, pixels: int) -> Tensor:
     return images.flatten(2).gather(2, sources).view_as(images)
 
 
+Part = ImageEncoder | NamedImageEncoder | BufferEncoder | OwnEncoder
+
+
+def _part_for(sensor: SensorSpec, settings: AgentSettings, vector_size: int) -> Part | None:
+    for pattern, plugin in settings.encoders.items():
+        if sensor.name == pattern or fnmatchcase(sensor.name, pattern):
+            return OwnEncoder(plugin, sensor.shape)
+    if sensor.kind != "image":
+        return BufferEncoder(sensor.shape, vector_size) if sensor.kind == "buffer" else None
+    if (name := settings.visual_encoder) and min(sensor.shape[1:]) >= LEAST_SIDE[name]:
+        return NamedImageEncoder(sensor.shape, name)
+    return ImageEncoder(sensor.shape)
+
+
 class Encoder(nn.Module):
     """One for each policy, read by its actors and by the critics."""
 
@@ -123,19 +139,19 @@ class Encoder(nn.Module):
         self._normalize, self._shift = settings.normalize, settings.random_shift
         self.vector_size = sum(sensor.shape[0] for sensor in self._sensors if sensor.kind == "vector")
         self.normaliser = Normaliser(self.vector_size)
-        self.parts: dict[int, ImageEncoder | NamedImageEncoder | BufferEncoder] = {}
+        self.parts: dict[int, Part] = {}
+        self._spans: dict[int, slice] = {}  # of each vector sensor, among them all
         for position, sensor in enumerate(self._sensors):
-            if sensor.kind == "buffer":
-                self.parts[position] = BufferEncoder(sensor.shape, self.vector_size)
-            elif sensor.kind == "image":
-                name = settings.visual_encoder
-                fits = name and min(sensor.shape[1:]) >= LEAST_SIDE[name]
-                self.parts[position] = (
-                    NamedImageEncoder(sensor.shape, name) if name and fits else ImageEncoder(sensor.shape)
-                )
-        for position, part in self.parts.items():
-            self.add_module(f"sensor{position}", part)
-        widths = [(sensor, sensor.shape[0]) for sensor in self._sensors if sensor.kind == "vector"]
+            if sensor.kind == "vector":
+                start = max((span.stop for span in self._spans.values()), default=0)
+                self._spans[position] = slice(start, start + sensor.shape[0])
+            if part := _part_for(sensor, settings, self.vector_size):
+                self.parts[position] = part
+                self.add_module(f"sensor{position}", part)
+        self._plain = [span for position, span in self._spans.items() if position not in self.parts]
+        widths = [
+            (self._sensors[at], span.stop - span.start) for at, span in self._spans.items() if at not in self.parts
+        ]
         widths += [(self._sensors[position], part.size) for position, part in self.parts.items()]
         ends, self.size = accumulate(width for _, width in widths), sum(width for _, width in widths)
         self._goals = [
@@ -148,9 +164,10 @@ class Encoder(nn.Module):
 
     def forward(self, inputs: Mapping[str, Tensor], augment: bool = False) -> Tensor:
         vector = self.normaliser.forward(inputs["vector"]) if self._normalize else inputs["vector"]
-        features = [vector]
+        features = [vector] if len(self._plain) == len(self._spans) else [vector[..., span] for span in self._plain]
         for position, part in self.parts.items():
-            values = inputs[f"sensor{position}"].flatten(0, 1)
+            span = self._spans.get(position)
+            values = (vector[..., span] if span else inputs[f"sensor{position}"]).flatten(0, 1)
             if augment and self._shift and self._sensors[position].kind == "image":
                 values = random_shift(values, self._shift)
             features.append(part(values, vector.flatten(0, 1)).view(*vector.shape[:2], -1))
@@ -164,8 +181,14 @@ class Encoder(nn.Module):
         """`others` names the tensor of each sensor that is no vector, by its position among those sensed."""
         if vector and self._normalize:
             vector = self.normaliser.to_onnx(graph, vector)
-        parts = [part.to_onnx(graph, others[position], vector) for position, part in self.parts.items()]
-        joined = graph.concat([vector, *parts] if vector else parts)
+        plain = [vector] if vector else []
+        if vector and len(self._plain) < len(self._spans):
+            plain = [graph.columns(vector, span) for span in self._plain]
+            others = {
+                **others,
+                **{at: graph.columns(vector, span) for at, span in self._spans.items() if at in self.parts},
+            }
+        joined = graph.concat([*plain, *(part.to_onnx(graph, others[at], vector) for at, part in self.parts.items())])
         if self.conditioning is None:
             return joined
         goal = graph.concat([graph.columns(joined, span) for span in self._goals])

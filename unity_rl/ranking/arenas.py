@@ -50,6 +50,10 @@ class Arena(ABC):
     @abstractmethod
     def strengths(self) -> dict[Entrant, Strength]: ...
 
+    def holds_in_unity(self, upper: Entrant, lower: Entrant) -> bool:
+        """Whether their order also shows when they play just as they will in a game."""
+        return True
+
 
 class Solo(Arena):
     unit = "return"
@@ -97,9 +101,17 @@ class Versus(Arena):
             openers = self.tournament.openers(pairs)
         self.tournament.run(openers, pairs, self._play, matches)
 
-    def _play(self, first: int, second: int) -> tuple[float, float]:
+    def holds_in_unity(self, upper: Entrant, lower: Entrant) -> bool:
+        """With no random openings, two fixed policies can repeat one game that the better does not win."""
+        pair = self.entrants.index(upper), self.entrants.index(lower)
+        won, lost = np.sum([self._play(*pair, openings=False) for _ in range(3)], axis=0)
+        return bool(won > 1.25 * lost)
+
+    def _play(self, first: int, second: int, openings: bool = True) -> tuple[float, float]:
         own, rival = (partial(self.entrants[index].policy, self.env) for index in (first, second))
-        played = play_each_side(self.env, own, rival, SET_SIZE, DECISIONS_PER_EPISODE * SET_SIZE, self._rng)
+        played = play_each_side(
+            self.env, own, rival, SET_SIZE, DECISIONS_PER_EPISODE * SET_SIZE, self._rng if openings else None
+        )
         if not played.outcomes:
             raise RunError("No match ended, so nothing can be rated. Set the agents' Max Step.")
         by_side = {

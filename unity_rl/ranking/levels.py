@@ -12,12 +12,12 @@ def choose_levels(arena: Arena, count: int) -> list[Entrant]:
     """Weakest first. Where no policy is near a level's strength, the strongest is weakened to it."""
     strengths = arena.strengths()
     widest = max(len(own.files) for own in strengths)
-    whole = [own for own in strengths if len(own.files) == widest]
-    strongest = max(whole, key=lambda own: strengths[own].value)
+    strongest = max((own for own in strengths if len(own.files) == widest), key=lambda own: strengths[own].value)
+    whole = [own for own in strengths if own.files.keys() == strongest.files.keys()]
     if count == 1:
         return [strongest]
     arena.rate([random := strongest.weakened(1.0)])
-    tried, levels = [strongest, random], list[Entrant]()
+    tried, levels = [strongest, random], [strongest]
 
     def share(entrant: Entrant) -> float:
         """Of the way from random play to the strongest."""
@@ -34,17 +34,18 @@ def choose_levels(arena: Arena, count: int) -> list[Entrant]:
             f"The strongest policy, {strongest.name}, is not clearly better than random play, so it gives no levels. "
             "Train for longer, or raise --episodes."
         )
-    for wanted in (level / count for level in range(1, count)):
+    for wanted in (level / count for level in reversed(range(1, count))):
         for tries_left in reversed(range(TRIES + 1)):
-            spare = [
-                own
-                for own in (*whole, *tried)
-                if own not in (*levels, strongest, random) and own.files.keys() == strongest.files.keys()
-            ]
-            nearest = min(spare, key=lambda own: abs(share(own) - wanted), default=None)
-            if nearest and (abs(share(nearest) - wanted) <= TOLERANCE / count or not tries_left):
-                levels.append(nearest)
+            weakened = [own for own in tried[2:] if own not in levels]
+            near = [own for own in (*whole, *weakened) if abs(share(own) - wanted) <= TOLERANCE / count]
+            near = sorted((own for own in near if own not in levels), key=lambda own: abs(share(own) - wanted))
+            sound = (own for own in near if own.weakness or all(arena.holds_in_unity(upper, own) for upper in levels))
+            if chosen := next(sound, None) or (
+                not tries_left and min(weakened, key=lambda own: abs(share(own) - wanted))
+            ):
+                levels.append(chosen)
                 break
+            whole = [own for own in whole if own not in near]
             stronger = max((own for own in tried if share(own) >= wanted), key=lambda own: own.weakness)
             weaker = min((own for own in tried if own.weakness > stronger.weakness), key=lambda own: own.weakness)
             along = (share(stronger) - wanted) / (share(stronger) - share(weaker))
@@ -55,4 +56,4 @@ def choose_levels(arena: Arena, count: int) -> list[Entrant]:
             )
             arena.rate(tried[-1:])
             strengths = arena.strengths()
-    return [*sorted(levels, key=share), strongest]
+    return [*sorted(levels[1:], key=share), strongest]

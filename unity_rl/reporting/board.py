@@ -10,11 +10,14 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from unity_rl.files import safe_name
+from unity_rl.reporting.sinks import Sink
+
 PREFIX = "events.out.tfevents."
 HISTOGRAM_BINS = 30
 
 
-class Board:
+class Board(Sink):
     """One TensorBoard run, in its own sub-folder, for each name."""
 
     def __init__(self, folder: Path, purge_after: int | None = None) -> None:
@@ -60,7 +63,7 @@ class Board:
             self._writers.popitem()[1].close()
 
     def _write(self, name: str, step: int, values: list[Any]) -> None:
-        self._writer(name).write(_event(step=step, summary=Summary(value=values)))
+        self._writer(safe_name(name)).write(_event(step=step, summary=Summary(value=values)))
 
     def _writer(self, name: str) -> Any:
         if name not in self._writers:

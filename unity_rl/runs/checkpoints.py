@@ -4,6 +4,7 @@ import json
 import logging
 import zlib
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,11 @@ class Checkpoint:
         self.state = migrations.checkpoint_state(state)
         stored = [_read_arrays(path / own["file"], own["checksum"]) for own in self.state["trainers"]]
         self.arrays = [migrations.checkpoint_arrays(self.state, index, own) for index, own in enumerate(stored)]
-        self.plans = [Plan.from_dict(own) for own in self.state["trainers"]]
+
+    @cached_property
+    def plans(self) -> list[Plan]:
+        """Reading these may import a plug-in."""
+        return [Plan.from_dict(own) for own in self.state["trainers"]]
 
     def restore_replay(self, index: int, buffer: TrajectoryBuffer) -> None:
         own = self.state["trainers"][index]

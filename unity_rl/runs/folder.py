@@ -16,7 +16,8 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from unity_rl.config.loading import load_config
+from unity_rl import plugins
+from unity_rl.config.loading import load_job
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.experience.team import Team
 from unity_rl.files import PathLike, checksummed, file_key, remove, safe_name, unless_held, user_path, write_atomically
@@ -45,7 +46,17 @@ _CHECKPOINTS = [
     *(SEGMENT_FILES, OPPONENT_FILES, "*/.*.partial"),
 ]
 _REPORTS = [
-    *("metrics.csv", "measures.csv", "rewards.png", "episode.gif", f"gifs/{'[0-9]' * 9}*.gif", STATUS, ".*.partial"),
+    *(
+        "metrics.csv",
+        "measures.csv",
+        "logs/wandb-id",
+        "logs/mlflow-id",
+        "rewards.png",
+        "episode.gif",
+        f"gifs/{'[0-9]' * 9}*.gif",
+        STATUS,
+        ".*.partial",
+    ),
     "tensorboard/*/events.out.tfevents.*.unity-rl",
     f"{history.FOLDER}/{history.INDEX}",
 ]
@@ -153,7 +164,11 @@ class RunFolder:
         write_versioned(self.path / history.FOLDER / history.INDEX, {"snapshots": list(map(asdict, snapshots))})
 
     def config(self) -> Config:
-        return load_config(self.config_file)
+        return load_job(self.config_file, None, "run").config
+
+    def require_allowed_plugins(self) -> None:
+        config = self.config()
+        plugins.require_allowed([config.agent, config.brains, config.run.callbacks, config.run.sinks])
 
     def teams(self) -> list[Team]:
         return [Team.from_dict(team) for team in read_versioned(self.path / MANIFEST)["teams"]]

@@ -1,7 +1,9 @@
 """Finds the settings that were given, and can have no effect on this team with its other settings."""
 
+import fnmatch
 from collections.abc import Iterator
 
+from unity_rl.errors import suggest
 from unity_rl.runs.plan import Plan
 from unity_rl.settings.agent import LEAST_SIDE
 
@@ -42,5 +44,8 @@ def idle_settings(plan: Plan) -> Iterator[str]:
     for sensor in (spec.sensors[index] for spec in specs for index in spec.sensed):
         if sensor.kind == "image" and min(sensor.shape[1:]) < LEAST_SIDE.get(settings.visual_encoder or "", 0):
             yield f"{sensor} is too small for the encoder {settings.visual_encoder}, so it gets the default one."
+    sensors = [sensor.name for spec in specs for sensor in spec.sensors]
+    for pattern in (own for own in settings.encoders if own not in sensors and not fnmatch.filter(sensors, own)):
+        yield f"encoders.{pattern} matches no sensor of {' + '.join(team.role_of)}. {suggest(pattern, sensors)}"
     if values.get("deterministic"):
         yield f"{' + '.join(team.role_of)} takes its best action in training, so it explores nothing and may not learn."

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import model_validator
 
+from unity_rl.plugins import Plugin
 from unity_rl.settings.reward_signals import RewardSettings, VisualEncoder
 from unity_rl.settings.section import Layers, Section, Whole, setting
 from unity_rl.spec import ActionSpec
@@ -73,6 +74,8 @@ class AgentSettings(Section):
     goal_conditioning: Literal["hyper", "none"] = setting(
         "hyper", "With `hyper`, goal sensors also generate the weights of a layer.", fixed=True
     )
+    encoders: dict[str, Plugin] = setting({}, "Your own encoder for each sensor name or pattern.", fixed=True)
+    actor_body: Plugin | None = setting(None, "Your own module in place of the actor's layers.", fixed=True)
     init_actors: str | None = setting(
         None, "What the actors start from: a run, mlagents-learn's results or .pt file, or an ONNX policy."
     )
@@ -82,6 +85,22 @@ class AgentSettings(Section):
         "run, from 2,000 to 50,000.",
         ge=0,
     )
+
+    @model_validator(mode="after")
+    def _a_body_replaces_its_layers(self) -> Self:
+        for body, layers in (
+            ("actor_body", "actor_layers"),
+            ("actor_body", "layers"),
+            ("critic_body", "critic_layers"),
+        ):
+            if (
+                getattr(self, body, None)
+                and hasattr(self, layers)
+                and layers in self.model_fields_set
+                and self.changed(layers)
+            ):
+                raise ValueError(f"{body} replaces {layers}: give one of the two")
+        return self
 
     def algorithm(self) -> Any:
         return pkgutil.resolve_name(self.implementation)
@@ -111,12 +130,14 @@ class ActorCriticSettings(RewardSettings, AgentSettings):
     critic_layers: Layers = setting((128, 128), "The widths of the critic's hidden layers.", fixed=True)
     actor_lr: float = setting(5e-4, "The actor's learning rate.", gt=0)
     critic_lr: float = setting(2e-3, "The learning rate of the critic and the sensor encoders.", gt=0)
+    critic_body: Plugin | None = setting(None, "Your own module in place of the critic's layers.", fixed=True)
     init_critics: str | None = setting(None, "A run whose critics this one starts from.")
 
 
 class PlayingSettings(Section):
     """For algorithms that learn by playing."""
 
+    losses: Plugin | None = setting(None, "Your own Losses, which replace or add a term.", fixed=True)
     deterministic: bool = setting(False, "Take the best action in training too, which explores nothing.")
     effort: Whole = setting(
         2,
@@ -138,6 +159,7 @@ class ReplaySettings(PlayingSettings, RewardSettings, AgentSettings):
         ge=2,
     )
     replay: Sharing = setting("shared", "One replay buffer for all agents, or one for each.", fixed=True)
+    sampler: Plugin | None = setting(None, "How replay is drawn: `prioritised`, or your own. Default: uniformly.")
     warmup_steps: Whole | None = setting(
         None, "Random decisions before learning. Default: a 20th of the run, at most 1,000, or 5,000 for a body.", ge=0
     )
@@ -169,6 +191,8 @@ class ReplaySettings(PlayingSettings, RewardSettings, AgentSettings):
     def _bins_can_hold_the_returns(self) -> Self:
         if self.bins == 1 or (self.bins and not self.normalize_rewards):
             raise ValueError("a distribution needs two bins or more, and normalize_rewards to keep returns within them")
+        if self.sampler and getattr(self, "memory", None):
+            raise ValueError("a sampler draws single steps, and memory needs sequences: give one of the two")
         return self
 
     def _automatic(self, scale: Scale) -> dict[str, Any]:

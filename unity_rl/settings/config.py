@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from unity_rl.settings.parameters import Lessons, ParameterName, ParameterValue
-from unity_rl.settings.section import Section, Whole, setting
+from unity_rl.settings.section import Plugins, Section, Whole, setting
 from unity_rl.spec import Parameter
 
 DEFAULT_STEPS = 500_000
@@ -17,7 +17,8 @@ ENGINE_KEYS = ("width", "height", "quality_level", "time_scale", "target_frame_r
 class EnvSettings(Section):
     path: str = setting(
         "ball",
-        "A build's path or its name under envs/, `editor`, a built-in scene, `gym:ID` or `pettingzoo:MODULE`.",
+        "A build's path or its name under envs/, `editor`, a built-in scene, `gym:ID`, `pettingzoo:MODULE` or "
+        "`python:MODULE:FACTORY`.",
         min_length=1,
     )
     args: tuple[str, ...] = setting((), "Further arguments for the player.")
@@ -96,6 +97,8 @@ class RunSettings(Section):
         "Start from this run, mlagents-learn results, .pt or .onnx file: an id in results_dir, or a path.",
         min_length=1,
     )
+    callbacks: Plugins = setting((), "Your own callbacks.")
+    sinks: Plugins = setting((), "Where else metrics go: `wandb`, `mlflow`, or your own.")
     unlisted_behaviors: Literal["train", "refuse"] = setting("train", "What to do with one that `brains` lacks.")
     ignore_unsupported: bool = setting(False, "Go on without what an mlagents-learn file asks for and unity-rl lacks.")
 

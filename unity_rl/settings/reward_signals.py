@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from unity_rl.settings.section import Layers, Section, Whole, setting
+from unity_rl.settings.section import Layers, Plugins, Section, Whole, setting
 
 VisualEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 
@@ -43,4 +43,5 @@ class RewardSettings(Section):
     curiosity: SignalSettings | None = setting(None, "A reward for outcomes that are hard to predict. {} turns it on.")
     rnd: SignalSettings | None = setting(None, "A reward for states that are seldom seen. {} turns it on.")
     gail: GAILSettings | None = setting(None, "A reward for behaving like the demonstrations.")
+    rewards: Plugins = setting((), "Your own reward signals.", fixed=True)
     cloning: CloningSettings | None = setting(None, "Also train the actor to copy the demonstrations, less and less.")

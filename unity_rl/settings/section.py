@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from unity_rl.errors import BadInputError, suggest
+from unity_rl.plugins import Plugin
 
 Key = tuple[str, ...]
 Sources = Mapping[Key, str]  # where each key was written, such as "ball.yaml, line 3"
@@ -106,3 +107,8 @@ def _explain(kind: type[Section], at: Key, key: Key, detail: Mapping[str, Any]) 
     if isinstance(given, str) and re.fullmatch(r"[-+]?[\d.]*(,[\d.]+)+([eE][-+]?\d+)?", given):
         reason = "Write decimals with a point (0.5), thousands without commas (1000) and lists in brackets ([64, 64])"
     return f"{name} cannot be {given!r:.60}. {reason}."
+
+
+Plugins = Annotated[
+    tuple[Plugin, ...], BeforeValidator(lambda given: [given] if isinstance(given, str | dict) else given)
+]

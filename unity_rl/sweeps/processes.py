@@ -1,12 +1,14 @@
 """Runs trials in processes of their own, so that a crash takes only one."""
 
 import logging
+import os
 import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from unity_rl import plugins
 from unity_rl.lifeline import start_helper
 from unity_rl.runs.comparing import best_score
 from unity_rl.sweeps.folder import Trial
@@ -17,13 +19,20 @@ PROGRAM: Sequence[str] = ("-P", "-m", "unity_rl.sweeps.trial")
 POLL_SECONDS = 0.1
 
 
+def _environment() -> dict[str, str]:
+    """A trial finds plug-ins wherever this process has."""
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join([*plugins.folders(), *filter(None, [os.environ.get("PYTHONPATH")])])
+    }
+
+
 class TrialProcess:
     def __init__(self, trial: Trial, program: Sequence[str], directory: Path) -> None:
         self.trial = trial
         trial.mark("unfinished")
         command = [sys.executable, *program, trial.sweep, trial.variant.name, str(trial.seed)]
         with trial.file(".log").open("ab") as output:
-            self._process = start_helper(command, output, cwd=directory)
+            self._process = start_helper(command, output, cwd=directory, env=_environment())
 
     def has_ended(self) -> bool:
         if (status := self._process.poll()) is None:

@@ -21,7 +21,7 @@ from unity_rl.training.transfer.teacher import memory_size_of
 log = logging.getLogger(__name__)
 SHAPE_KEYS = (
     *("layers", "actor_layers", "critic_layers", "residual", "bins", "critic_input", "activation", "layer_norm"),
-    *("normalize", "visual_encoder", "goal_conditioning", "shared_body"),
+    *("normalize", "visual_encoder", "goal_conditioning", "shared_body", "encoders", "actor_body", "critic_body"),
 )
 HEADCOUNT_KEYS = ("update_every", "replay_size", "rollout_size", "batch_size")
 
@@ -51,6 +51,10 @@ def _with_defaults(settings: AgentSettings, config: Config, team: Team, origins:
                 size=size
             )
     if not settings.normalize_rewards:
+        suited.pop("bins", None)
+    if getattr(settings, "critic_body", None):
+        suited.pop("critic_layers", None)
+    if getattr(settings, "losses", None):  # its value term needs one number
         suited.pop("bins", None)
     open_keys = type(settings).model_fields.keys() - settings.model_fields_set
     return settings.model_copy(update={key: value for key, value in suited.items() if key in open_keys})

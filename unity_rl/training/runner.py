@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from unity_rl.adapters.base import Env
 from unity_rl.algorithms.base import Metrics
 from unity_rl.evaluation.scores import Evaluation
-from unity_rl.experience.episodes import EpisodeHistory, Finished
+from unity_rl.experience.episodes import Episode, EpisodeHistory, Finished
 from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.migrations import Json
 from unity_rl.spec import Actions, Step
@@ -21,14 +21,31 @@ class Callback:
 
     name = ""  # the key of its state in a checkpoint
 
-    def __init__(self, runner: "Runner") -> None:
+    def __init__(self, runner: "Runner | None" = None) -> None:
+        if runner:
+            self.attach(runner)
+
+    def attach(self, runner: "Runner") -> None:
         self.runner, self.group = runner, runner.group
         self.saved: Json = self.group.saved.state["callbacks"].get(self.name, {}) if self.group.saved else {}
+
+    @property
+    def steps(self) -> int:
+        return self.group.steps
+
+    def stop(self, reason: str = "a callback stopped it") -> None:
+        """The run then evaluates, saves and exports, as at any end."""
+        self.runner.stop_reason = self.runner.stop_reason or reason or "stopped"
 
     def on_start(self) -> None: ...
 
     def on_update(self, step: Step, finished: Finished, scalars: Scalars) -> None:
         """While the players simulate, so leave the scene alone. What it adds to `scalars` is logged."""
+        for episode in finished.episodes:
+            self.on_episode(episode)
+
+    def on_episode(self, episode: Episode) -> None:
+        """A training episode has ended."""
 
     def on_step(self) -> None:
         """The players wait. After playing in the scene, set `runner.wants_reset`."""
@@ -102,7 +119,7 @@ class Runner:
     def _stop_at_length(self) -> None:
         counter = self.group.counter
         counter.episodes = self.episodes.count
-        if counter.progress() >= 1:
+        if counter.progress() >= 1 and not self.stop_reason:
             self.stop_reason = "episodes done" if counter.episode_progress >= 1 else "steps done"
 
     def status(self) -> Json:

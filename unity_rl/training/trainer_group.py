@@ -159,7 +159,7 @@ class TrainerGroup:
     def states(self) -> list[TrainerState]:
         return list(map(state_of, self.trainers))
 
-    def save(self, saver: Saver, **more: Any) -> None:
+    def checkpoint(self, saver: Saver, **more: Any) -> None:
         rng = torch.get_rng_state().numpy().tobytes().hex()
         state = {"steps": self.steps, "behavior_steps": self.counter.done, "torch_rng": rng, **more}
         saver.save(self.states(), state, self.self_play.files())
@@ -241,15 +241,20 @@ def export_all(trainers: Sequence[TeamTrainer], model_format: int, best: bool, s
     return {name: own for trainer in trainers for name, own in trainer.export(model_format, best, sample).items()}
 
 
-def survey_and_build(
-    env: Env, config: Config, first: Step, resumption: Resumption | None = None
-) -> tuple[TrainerGroup, Step]:
-    """Trainers for a scene that has just been reset, and the step to begin at. Teams take longer to find."""
-    if resumption:
-        return TrainerGroup(env.brains, config, [first], resumption), first
+def surveyed(env: Env, config: Config, first: Step) -> list[Step]:
+    """What a scene that has just been reset shows in random play. Teams take longer to find."""
     steps = survey(env, first, config.run.seed)
     seen = list(islice(steps, SURVEY_STEPS))
     trained = [spec for spec in env.brains.values() if not routing.frozen_model(config, spec.behavior)]
     if planning.wants_teams(config, trained, census(seen), Origins(config, env.brains)):
         seen += islice(steps, SURVEY_STEPS_FOR_TEAMS + 1 - len(seen))
-    return TrainerGroup(env.brains, config, seen), env.reset()
+    return seen
+
+
+def survey_and_build(
+    env: Env, config: Config, first: Step, resumption: Resumption | None = None
+) -> tuple[TrainerGroup, Step]:
+    """Trainers for a scene that has just been reset, and the step to begin at."""
+    if resumption:
+        return TrainerGroup(env.brains, config, [first], resumption), first
+    return TrainerGroup(env.brains, config, surveyed(env, config, first)), env.reset()

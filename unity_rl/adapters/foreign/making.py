@@ -8,8 +8,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from unity_rl.adapters.extra import INSTALL, require
+from unity_rl import plugins
 from unity_rl.errors import BadInputError
+from unity_rl.extra import INSTALL, require
 
 _WORDS = {"true": True, "false": False, "null": None}
 
@@ -37,6 +38,8 @@ def make(path: str, args: Sequence[str]) -> Any:
     if arguments.get("render_mode") != "human":
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if path.startswith(plugins.OWN_ENVIRONMENT):
+        return _adopted(own_environment(path), arguments)
     package = require("gymnasium" if library == "gym" else "pettingzoo")
     try:
         if library == "gym":
@@ -50,6 +53,33 @@ def make(path: str, args: Sequence[str]) -> Any:
             f"{path} could not be made: {str(error).rstrip('.') or type(error).__name__}.\nCheck the name and "
             f"env.args, and that its package is installed or on PYTHONPATH. The classic ones come with: {INSTALL}"
         ) from error
+
+
+def own_environment(path: str) -> Any:
+    return plugins.resolve(path.removeprefix(plugins.OWN_ENVIRONMENT))
+
+
+def _adopted(given: Any, arguments: dict[str, Any]) -> Any:
+    """The user's own environment, or one from their factory. Whoever made it closes it."""
+    env = given(**arguments) if callable(given) else given
+    if isinstance(env, require("gymnasium").Env):
+        env = SingleAgent(env, env.spec.id.rpartition(":")[2] if env.spec else type(env.unwrapped).__name__)
+    elif hasattr(env, "agent_iter") or not hasattr(env, "possible_agents"):
+        raise BadInputError(
+            f"A {type(env).__name__} is neither a gymnasium.Env nor a PettingZoo ParallelEnv. Give one of those, or a "
+            "function that makes one; --num-envs makes the copies."
+        )
+    return env if callable(given) else _Borrowed(env)
+
+
+class _Borrowed:
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def close(self) -> None: ...
 
 
 def _parallel_factory(pettingzoo: Any, name: str) -> Any:
@@ -76,6 +106,8 @@ def _with_renderer(factory: Callable[..., Any], arguments: dict[str, Any]) -> An
 
 class SingleAgent:
     """A Gymnasium environment as a parallel one with one agent."""
+
+    is_single = True
 
     def __init__(self, env: Any, name: str) -> None:
         self.env, self.name = env, name

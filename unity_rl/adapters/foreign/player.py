@@ -13,12 +13,11 @@ import numpy as np
 from PIL import Image
 
 from unity_rl.adapters.base import Env
-from unity_rl.adapters.extra import INSTALL
 from unity_rl.adapters.foreign.acting import Acting
 from unity_rl.adapters.foreign.infos import Infos
-from unity_rl.adapters.foreign.making import SingleAgent
 from unity_rl.adapters.foreign.sensing import MASK_KEY, Sensing
 from unity_rl.errors import BadInputError, RunError
+from unity_rl.extra import INSTALL
 from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Parameters, Records, Step
 
@@ -79,7 +78,7 @@ class ForeignPlayer(Env):
     def __init__(self, env: Any, settings: EnvSettings, seed: int) -> None:
         """`env` has PettingZoo's parallel interface."""
         self.brains = {}
-        self.description = f"{'Gymnasium' if isinstance(env, SingleAgent) else 'PettingZoo'}, in this process"
+        self.description = f"{'Gymnasium' if hasattr(env, 'is_single') else 'PettingZoo'}, in this process"
         self._env, self._settings = env, settings
         self._seed: int | None = seed
         modes = getattr(env, "metadata", {}).get("render_modes", ())
@@ -206,7 +205,7 @@ class ForeignPlayer(Env):
         side = self._settings.pixels
         seen = gymnasium.spaces.Box(0, 255, (side, side, 3), np.uint8) if side else self._env.observation_space(agent)
         spaces = seen, self._env.action_space(agent)
-        prefix = str(agent) if isinstance(self._env, SingleAgent) else re.sub(r"[-_ ]?\d+$", "", str(agent)) or "agent"
+        prefix = str(agent) if hasattr(self._env, "is_single") else re.sub(r"[-_ ]?\d+$", "", str(agent)) or "agent"
         kinds = self._kinds.setdefault(prefix, [])
         for brain in kinds:
             if brain.spaces == spaces:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from unittest import mock
 from urllib.parse import urlsplit
 
-from unity_rl.adapters.extra import require
 from unity_rl.errors import BadInputError, RunError
+from unity_rl.extra import require
 
 _REMEDY = "Give `local`, `auto` or the HOST:PORT that `ray start --head` printed, on a machine that is in the cluster."
 _users: list[str] = []  # the address, once for each open use of a connection that was made here

@@ -62,7 +62,7 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
 
         features = self.encode(now)
         replay_view = self.view.forward(features, self.stored_actions(now), now)
-        critic_loss = self.values.loss(self.critic.forward(replay_view), None, target, now.valued)
+        critic_loss = self.critic_loss(self.values, self.critic.forward(replay_view), None, target, now)
         self.critic_optimiser.descend(critic_loss, self.progress)
         metrics: Metrics = {"Losses/Value Loss": critic_loss.detach()}
 
@@ -76,7 +76,7 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
             ).mean
             penalty = losses.by_slot(list(map(self._saturation, self.actors, outputs)))
             actor_loss = losses.weighted_mean(penalty - value, now.acted)
-            self.actor_optimiser.descend(actor_loss, self.progress)
+            self.actor_optimiser.descend(self.losses.actor(self, now, actor_loss), self.progress)
             self.follow_targets(settings.tau)
             metrics["Losses/Policy Loss"] = actor_loss.detach()
             metrics["Policy/Extrinsic Value Estimate"] = target.mean.mean() * self.experience.reward_scale.unit

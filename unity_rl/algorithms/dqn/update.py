@@ -19,6 +19,7 @@ from unity_rl.spec import Actions, best_allowed
 
 
 class DQN(OffPolicyAlgorithm[DQNSettings]):
+    loss_terms = ("value", "critic")
     cloning_temperature = 0.1  # Q-values lie close together, and the gaps that logits need would ruin them
 
     def build(self) -> None:
@@ -67,7 +68,7 @@ class DQN(OffPolicyAlgorithm[DQNSettings]):
 
         outputs = network.forward(*self.encode(batch.now))[None]
         chosen = (outputs[..., first:] * head.one_hot(batch.now.roles[0]["discrete"])).sum(-1)
-        loss = self.values.loss(outputs, chosen, target, batch.now.valued)
+        loss = self.critic_loss(self.values, outputs, chosen, target, batch.now)
         self.optimiser.descend(loss, self.progress)
 
         if settings.target_period is None:

@@ -23,6 +23,7 @@ from unity_rl.experience.batches import Transitions
 from unity_rl.experience.team import Role
 from unity_rl.networks.heads import SoftmaxHead
 from unity_rl.networks.mlp import MLP
+from unity_rl.networks.own import OwnBody
 from unity_rl.spec import Actions, Array
 
 # Squared errors spend a network on each state's level, which is large, while the policy rests on small differences.
@@ -32,7 +33,7 @@ CHOICE_WEIGHT = 20.0
 class _Plan(nn.Module):
     """Q and its shifted part for one set of allowed actions."""
 
-    def __init__(self, q: MLP, shifted: MLP) -> None:
+    def __init__(self, q: MLP | OwnBody, shifted: MLP) -> None:
         super().__init__()
         self.q, self.shifted = q, shifted
         self.target_q, self.target_shifted = Target(q), Target(shifted)

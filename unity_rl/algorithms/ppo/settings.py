@@ -45,8 +45,8 @@ class PPOSettings(ActorCriticSettings, RolloutSettings):
     def _batch_fits_rollout(self) -> Self:
         if self.batch_size and self.rollout_size and self.batch_size > self.rollout_size:
             raise ValueError("batch_size is larger than rollout_size: lower it, or raise rollout_size")
-        if self.shared_body and self.uses_teams:
-            raise ValueError("shared_body is for ppo: a team's critic sees more than an actor does")
+        if self.shared_body and (self.uses_teams or self.actor_body):
+            raise ValueError("shared_body is for ppo's own layers, and not for a team or an actor_body")
         for key in ("batch_size", "rollout_size"):
             if self.memory and self.memory.sequence_length > (getattr(self, key) or self.memory.sequence_length):
                 raise ValueError(f"memory.sequence_length is larger than {key}: lower it, or raise {key}")

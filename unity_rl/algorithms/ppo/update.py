@@ -23,6 +23,7 @@ from unity_rl.hardware import upload
 from unity_rl.networks.actor import as_actions
 from unity_rl.networks.critic import Critic
 from unity_rl.networks.heads import GaussianHead
+from unity_rl.networks.mlp import MLP
 from unity_rl.networks.normaliser import ValueScale
 from unity_rl.spec import Actions, Array
 
@@ -37,6 +38,8 @@ class _Rollout(NamedTuple):
 
 
 class PPO(Algorithm[PPOSettings]):
+    loss_terms = (*Algorithm.loss_terms, "surrogate")
+
     def build(self) -> None:
         settings = self.settings
         self._heads = [GaussianHead(role.spec.actions, settings.initial_deviation) for role in self.team.roles]
@@ -159,8 +162,8 @@ class PPO(Algorithm[PPOSettings]):
         return self.value_scale.restore(torch.cat([critic(self.encode(m, augment=False), m) for m in moments], 1))
 
     def _value(self, features: Sequence[Tensor], moment: Moment) -> Tensor:
-        if self.settings.shared_body:
-            return self.critic.first(self.actors[0].body.hidden(features[0])[None]).squeeze(-1)
+        if self.settings.shared_body and isinstance(body := self.actors[0].body, MLP):
+            return self.critic.first(body.hidden(features[0])[None]).squeeze(-1)
         return self.critic.first(self.view.forward(features, None, moment)).squeeze(-1)
 
     def _baseline(self, features: Sequence[Tensor], moment: Moment) -> Tensor:
@@ -178,14 +181,17 @@ class PPO(Algorithm[PPOSettings]):
             log_ratios.append(new - role["log_probability"])
             entropies.append(entropy)
         advantages, log_ratio = losses.standardised(advantages, batch.acted), losses.by_slot(log_ratios)
-        surrogate = losses.clipped_surrogate(log_ratio=log_ratio, advantages=advantages, clip=self.clip)
+        surrogate = self.losses.surrogate(log_ratio, advantages, self.clip)
         entropy = losses.weighted_mean(losses.by_slot(entropies), batch.acted)
         actor_loss = -losses.weighted_mean(surrogate, batch.acted) - self.entropy_bonus * entropy
 
         features = self.encode(batch) if self.settings.random_shift else features
         values = self._value(features, batch)
-        critic_loss = losses.td_loss(values=values[None], target=returns, weights=batch.valued)
-        loss, metrics = actor_loss + critic_loss, Metrics()
+        critic_loss = self.losses.value(values[None], returns, batch.valued)
+        loss, metrics = (
+            self.losses.actor(self, batch, actor_loss) + self.losses.critic(self, batch, critic_loss),
+            Metrics(),
+        )
         if self._counterfactual:
             baselines = self._baseline(features, batch)[None]
             baseline_loss = losses.td_loss(values=baselines, target=returns, weights=batch.acted)

@@ -21,7 +21,30 @@ Figures = dict[str, Tensor]  # by TensorBoard tag
 MOST_DEVIATIONS = 5.0
 
 
-class Signal(nn.Module, ABC):
+class RewardSignal(nn.Module, ABC):
+    """A reward that is added to the scene's whenever a batch is made. Checkpoints hold its `state_dict`."""
+
+    @abstractmethod
+    def score(self, batch: Decisions) -> Tensor:
+        """Of each decision, as (1, decisions)."""
+
+    def update(self, batch: Decisions, progress: float = 0.0) -> Figures:
+        """Learn from a batch, once for each of the algorithm's updates. Returns figures to log."""
+        return {}
+
+    def reward(self, scores: Tensor, ended: Tensor, gamma: float, progress: float) -> Tensor:
+        """What a whole rollout or replay batch is paid for its scores."""
+        return scores
+
+    def gamma(self, usual: float) -> float:
+        return usual
+
+    def correction(self, batch: Decisions, gamma: float) -> Tensor:
+        """What makes a critic with the discount `gamma` value this reward under its own."""
+        return torch.zeros_like(batch.ended)
+
+
+class Signal(RewardSignal):
     """One role's reward model. It has encoders of its own, so that it cannot disturb the policy's."""
 
     tag: ClassVar[str]
@@ -41,24 +64,15 @@ class Signal(nn.Module, ABC):
         self.own_discount = None if settings.gamma is None else OwnDiscount(self.encoder, settings, self.plain)
 
     @abstractmethod
-    def score(self, batch: Decisions) -> Tensor:
-        """The raw reward of each decision."""
-
-    @abstractmethod
     def loss(self, batch: Decisions) -> tuple[Tensor, Tensor, Figures]:
         """What to minimise; and to report, the batch's scores and other figures."""
-
-    @abstractmethod
-    def reward(self, scores: Tensor, ended: Tensor, gamma: float, progress: float) -> Tensor:
-        """What a whole rollout or replay batch is paid for its scores."""
 
     def gamma(self, usual: float) -> float:
         return self.own_discount.gamma if self.own_discount else usual
 
     def correction(self, batch: Decisions, gamma: float) -> Tensor:
-        """What makes a critic with the discount `gamma` value this reward under its own."""
         if self.own_discount is None:
-            return torch.zeros_like(batch.ended)
+            return super().correction(batch, gamma)
         return (self.own_discount.gamma - gamma) * self.own_discount.next_value(batch)
 
     def update(self, batch: Decisions, progress: float = 0.0) -> Figures:

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from unity_rl.algorithms.reward_signals.base import Figures, Signal
+from unity_rl import plugins
+from unity_rl.algorithms.reward_signals.base import Figures, RewardSignal
 from unity_rl.algorithms.reward_signals.curiosity import Curiosity
 from unity_rl.algorithms.reward_signals.gail import GAIL
 from unity_rl.algorithms.reward_signals.rnd import RND
@@ -32,25 +33,35 @@ class RewardSignals(nn.Module):
         device: torch.device,
     ) -> None:
         super().__init__()
-        if not (settings.extrinsic_strength or settings.curiosity or settings.rnd or settings.gail or settings.cloning):
+        if not (
+            settings.extrinsic_strength
+            or settings.curiosity
+            or settings.rnd
+            or settings.gail
+            or settings.cloning
+            or settings.rewards
+        ):
             raise BadInputError(
                 "agent.extrinsic_strength is 0, which leaves nothing to learn from. Raise it, or add agent.gail, "
                 "agent.curiosity, agent.rnd or agent.cloning."
             )
         self.team, self._buffer, self._device = team, buffer, device
-        self._all: list[tuple[int, Signal]] = []
+        self._all: list[tuple[int, RewardSignal]] = []
         for index, role in enumerate(team.roles):
             for name, kind in (("curiosity", Curiosity), ("rnd", RND), ("gail", GAIL)):
                 if own := getattr(settings, name):
                     self._all.append((index, kind(role.spec, own, rng)))
                     self.add_module(f"{name}{index}", self._all[-1][1])
+            for number, plugin in enumerate(settings.rewards):
+                self._all.append((index, plugins.build(plugin, RewardSignal, role.spec)))  # type: ignore[type-abstract]
+                self.add_module(f"own{number}_{index}", self._all[-1][1])
 
     @property
     def _spans(self) -> list[slice]:
         return list(self.team.slots.values())
 
     @property
-    def active(self) -> list[tuple[int, Signal]]:
+    def active(self) -> list[tuple[int, RewardSignal]]:
         """Each with its role. GAIL is idle until it has demonstrations, which a run that is only played lacks."""
         return [(role, signal) for role, signal in self._all if not isinstance(signal, GAIL) or signal.demonstrated]
 

@@ -77,7 +77,7 @@ class SAC(OffPolicyAlgorithm[SoftSettings]):
         views = self._views(self.view, features, actions, now)
         outputs = self.critic.forward(self._without_choices(views, features, actions, now))
         chosen = self._terms(outputs, actions, now) if self._choices else None
-        critic_loss = self.values.loss(outputs, chosen, target, now.valued)
+        critic_loss = self.critic_loss(self.values, outputs, chosen, target, now)
         self.critic_optimiser.descend(critic_loss, self.progress)
         self.follow_targets(settings.tau)
         metrics: Metrics = {"Losses/Value Loss": critic_loss.detach()}
@@ -89,7 +89,7 @@ class SAC(OffPolicyAlgorithm[SoftSettings]):
             outputs = self.critic.forward(self.view.with_own(views.detach(), features, self._inputs(actions), now))
             soft_value = self.values.estimate(outputs, self._bonus(draws, now) + self._terms(outputs, actions, now))
             actor_loss = -losses.weighted_mean(soft_value.mean.amin(0), now.acted)
-            self.actor_optimiser.descend(actor_loss, self.progress)
+            self.actor_optimiser.descend(self.losses.actor(self, now, actor_loss), self.progress)
 
             entropy = self._tune_temperatures(draws, now)
             metrics |= {

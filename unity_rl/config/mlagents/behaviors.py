@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from unity_rl import plugins
 from unity_rl.algorithms import ALGORITHMS
 from unity_rl.algorithms.dqn.settings import DQNSettings
 from unity_rl.algorithms.ppo.settings import PPOSettings
@@ -77,7 +78,7 @@ def inherit(defaults: Values | None, own: Values, remarks: Remarks) -> Values:
 
 
 def _hyperparameter_schema(trainer: str) -> type[Section]:
-    kind = ALGORITHMS.get(trainer, ReplaySettings)
+    kind = ALGORITHMS.get(trainer) or ReplaySettings
     if issubclass(kind, PPOSettings):
         return schema.OnPolicy
     if issubclass(kind, DQNSettings):
@@ -92,7 +93,8 @@ class BehaviorTranslation:
         self._values, self._at, self._remarks = values, at, remarks
         self._behavior = remarks.read(schema.Behavior, values, at)
         self._trainer = self._behavior.trainer_type
-        if self._trainer not in (known := [name for name in ALGORITHMS if name != "inverse-q"]):
+        known = [name for name in ALGORITHMS if name != "inverse-q"]
+        if self._trainer not in known and not plugins.is_name(self._trainer):
             raise BadInputError(
                 f"{self._name('trainer_type')} cannot be '{self._trainer}'. {suggest(self._trainer, known)}"
             )

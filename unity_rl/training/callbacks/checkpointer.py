@@ -16,6 +16,7 @@ from unity_rl.runs.saver import Saver
 from unity_rl.training.imitation import NoScene
 from unity_rl.training.runner import Callback, Runner
 from unity_rl.training.team_trainer import TeamTrainer
+from unity_rl.training.trainer_group import TrainerGroup
 
 log = logging.getLogger(__name__)
 NOT_SAVED = "The latest state is not saved, so the checkpoint before it stands."
@@ -39,6 +40,15 @@ def write_run_models(
             written += paths if best else []
         failure = failure or spared.failure
     return written, failure
+
+
+def describe_run(folder: RunFolder, group: TrainerGroup, has_scene: bool) -> None:
+    config, trainers = group.config, group.trainers
+    settings = {behavior: own.plan.as_agent_section() for own in trainers for behavior in own.team.role_of}
+    resolved = as_resolved(config.replace(run={"id": folder.path.name}), settings)
+    if not has_scene and "path" not in config.env.model_fields_set:
+        resolved["env"] = config.env.model_dump(mode="json", exclude_defaults=True)
+    folder.describe(resolved, [asdict(trainer.team) for trainer in trainers], _model_counts(trainers))
 
 
 def require_models(folder: RunFolder, failure: Exception | None) -> None:
@@ -86,7 +96,7 @@ class Checkpointer(Callback):
         states = {callback.name: callback.state() for callback in runner.callbacks if callback.name}
         for tries_left in reversed(range(LAST_TRIES if runner.stop_reason else 1)):
             try:
-                group.save(self._saver, episodes=runner.episodes.state(), callbacks=states)
+                group.checkpoint(self._saver, episodes=runner.episodes.state(), callbacks=states)
                 break
             except FileHeldError as error:
                 if not tries_left:
@@ -100,10 +110,5 @@ class Checkpointer(Callback):
         runner.wants_checkpoint = False
 
     def _describe(self) -> None:
-        config, folder, trainers = self.group.config, self.runner.folder, self.group.trainers
-        settings = {behavior: own.plan.as_agent_section() for own in trainers for behavior in own.team.role_of}
-        resolved = as_resolved(config.replace(run={"id": folder.path.name}), settings)
-        if isinstance(self.runner.env, NoScene) and "path" not in config.env.model_fields_set:
-            resolved["env"] = config.env.model_dump(mode="json", exclude_defaults=True)
-        folder.describe(resolved, [asdict(trainer.team) for trainer in trainers], _model_counts(trainers))
+        describe_run(self.runner.folder, self.group, has_scene=not isinstance(self.runner.env, NoScene))
         self._described = [trainer.plan for trainer in self.group.trainers]

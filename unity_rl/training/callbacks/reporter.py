@@ -4,18 +4,21 @@ import contextlib
 import logging
 import time
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from unity_rl.errors import BadInputError
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.experience.episodes import RETURN, Finished
-from unity_rl.files import Spared, safe_name
+from unity_rl.files import Spared
 from unity_rl.reporting.board import Board
 from unity_rl.reporting.console import FILE_ONLY
 from unity_rl.reporting.live import LiveWindow
 from unity_rl.reporting.metrics import MEASURES, MeasuresFile, MetricsFile
 from unity_rl.reporting.progress import Progress, standing
 from unity_rl.reporting.refresher import PlotRefresher
+from unity_rl.reporting.sinks import Sink
+from unity_rl.runs.comparing import flattened
 from unity_rl.runs.migrations import Json
 from unity_rl.runs.plan import Plan
 from unity_rl.spec import Stat, Step
@@ -27,7 +30,7 @@ log = logging.getLogger(__name__)
 class Reporter(Callback):
     name = "reports"
 
-    def __init__(self, runner: Runner, stack: contextlib.ExitStack, quiet: bool) -> None:
+    def __init__(self, runner: Runner, stack: contextlib.ExitStack, quiet: bool, sinks: Sequence[Sink] = ()) -> None:
         """`stack` closes its files and windows."""
         super().__init__(runner)
         folder, steps, length = runner.folder, self.group.steps, self.group.counter.length
@@ -49,6 +52,17 @@ class Reporter(Callback):
         self._next_log = 0
         self._board = Board(folder.path / "tensorboard", steps if self.saved else None)
         stack.callback(self._close, self._board)
+        self._sinks = {sink: Spared(f"{type(sink).__name__} misses some metrics.") for sink in (self._board, *sinks)}
+        settings = self.group.config.model_dump(mode="json", exclude={"agent", "brains"})
+        settings["brains"] = {
+            name: own.plan.as_agent_section() for own in self.group.trainers for name in own.team.role_of
+        }
+        for sink in sinks:
+            try:
+                sink.start(folder.path, dict(flattened(settings)))
+            except Exception as error:  # each tracker has errors of its own
+                raise BadInputError(f"The sink {type(sink).__name__} cannot start: {error}") from error
+            stack.callback(self._close, sink)
         self._plot = PlotRefresher(folder.metrics, folder.path.name, folder.plot)
         stack.callback(self._plot.close)
         if self.group.config.run.live:
@@ -105,7 +119,9 @@ class Reporter(Callback):
 
     def _write(self, behavior: str, scalars: Mapping[str, float]) -> None:
         self._measures.add(self.group.steps, self.seconds, behavior, scalars)
-        self._board.scalars(safe_name(behavior), self.group.steps, scalars)
+        for sink, spared in self._sinks.items():
+            with spared:
+                sink.scalars(behavior, self.group.steps, scalars)
 
     def on_end(self, failed: bool) -> None:
         with self._spared:
@@ -125,7 +141,7 @@ class Reporter(Callback):
             "measures_bytes": self._measures.flushed,
         }
 
-    def _close(self, writer: MetricsFile | MeasuresFile | Board) -> None:
+    def _close(self, writer: MetricsFile | MeasuresFile | Sink) -> None:
         with self._spared:
             writer.close()
 
@@ -135,7 +151,7 @@ class Reporter(Callback):
         for plan in (plan for plan in plans if plan not in self._described):
             text = "\n".join(f"\t{key}: {value}" for key, value in plan.as_agent_section().items())
             for behavior in plan.team.role_of:
-                self._board.text(safe_name(behavior), "Hyperparameters", text)
+                self._board.text(behavior, "Hyperparameters", text)
         self._described = plans
 
     def _summarise(self, steps: int) -> None:
@@ -146,20 +162,22 @@ class Reporter(Callback):
             for behavior in (name for name in trainer.team.role_of if self._losses.get(name)):
                 self._losses[behavior] |= trainer.gradient_norms()
         for behavior in sorted(self._pending.keys() | self._losses.keys()):
-            name, pending = safe_name(behavior), self._pending.pop(behavior, {})
+            pending = self._pending.pop(behavior, {})
             scalars = {tag: fmean(values) for tag, values in pending.items()}
             scalars |= {tag: float(value) for tag, value in self._losses[behavior].items()}
             self._losses[behavior] = {}
             for (tag, how), values in stats.items():
                 scalars[tag] = values[-1] if how == "latest" else sum(values) / (1 if how == "sum" else len(values))
                 if how == "histogram":
-                    self._board.histogram(name, steps, f"{tag}_hist", values)
+                    self._board.histogram(behavior, steps, f"{tag}_hist", values)
             self._write(behavior, scalars)
             if RETURN in pending:
-                self._board.histogram(name, steps, f"{RETURN}_hist", pending[RETURN])
+                self._board.histogram(behavior, steps, f"{RETURN}_hist", pending[RETURN])
         self._stats = self._stats if not self._losses else []
 
     def _flush(self) -> None:
         self._metrics.flush()
         self._measures.flush()
-        self._board.flush()
+        for sink, spared in self._sinks.items():
+            with spared:
+                sink.flush()

@@ -13,11 +13,12 @@ from unity_rl.algorithms.sac.update import SAC
 from unity_rl.networks.actor import Actor
 from unity_rl.networks.encoders import BufferEncoder
 from unity_rl.networks.memory import RecurrentActor
+from unity_rl.networks.own import OwnEncoder
 from unity_rl.spec import Array
 from unity_rl.training.transfer.matching import NEW, Matching, by_position, shifted
 
 State = dict[str, Tensor]
-_LAYER_KEYS = ("activation", "layer_norm", "residual", "normalize", "visual_encoder")
+_LAYER_KEYS = ("activation", "layer_norm", "residual", "normalize", "visual_encoder", "encoders", "actor_body")
 _CRITIC_PARTS = ("critic", "view", "baseline", "baseline_view", "value_scale", "state_normaliser")
 
 
@@ -54,7 +55,11 @@ def _senses(theirs: Actor, ours: Actor, matching: Matching) -> tuple[list[State]
         return None
     if matching.is_same:
         states, features = [part.state_dict() for part in theirs.senses], np.arange(theirs.feature_size)
-    elif old.conditioning or new.conditioning:
+    elif (
+        old.conditioning
+        or new.conditioning
+        or any(isinstance(part, OwnEncoder) for part in (*old.parts.values(), *new.parts.values()))
+    ):
         return None
     else:
         state, parts = new.state_dict(), [vector]
@@ -100,6 +105,8 @@ def _with_choices(outputs: Tensor, leading: Array, matching: Matching) -> Tensor
 def _rewired(network: nn.Module, inputs: Array, leading: Array | None, matching: Matching) -> State:
     """An MLP's state, for other inputs and outputs. `leading` are the outputs before the choices, if it has those."""
     state = dict(network.state_dict())
+    if "weight0" not in state:  # the user's own, which is copied only as it is
+        return state if matching.is_same else {}
     state["weight0"] = _taken(state["weight0"], -2, inputs)
     for name in list(state)[-2:] if leading is not None else ():
         state[name] = _with_choices(state[name], np.asarray(leading), matching)

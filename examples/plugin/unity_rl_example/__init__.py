@@ -1,0 +1,1 @@
+"""Plug-ins that import only unity-rl's public names."""

@@ -1,0 +1,46 @@
+"""The doctor names the true cause early, and is silent about a sound scene."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import unity_rl
+from tests.broken_scenes import CASES, IN_RANDOM_PLAY, PPO, Sound, findings_in_a_fifth
+from unity_rl.scenes import SCENES
+
+IN_PROCESS = {"env.in_process": True}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_cause_is_named_once_within_a_fifth_of_the_run(case, tmp_path, caplog):
+    kind, scene, settings = CASES[case]
+    run = findings_in_a_fifth(scene, settings, tmp_path)
+    (finding,) = [own for own in run.findings if own.kind == kind]
+    assert finding.behavior == "Point" and 0 < finding.step <= 4000
+    assert caplog.text.count(finding.why) == 1
+    assert unity_rl.doctor(run).findings == run.findings
+
+
+def test_a_sound_run_has_no_findings(tmp_path):
+    assert findings_in_a_fifth(Sound, PPO, tmp_path).findings == []
+
+
+@pytest.mark.parametrize("case", IN_RANDOM_PLAY)
+def test_random_play_shows_a_broken_scene(case, monkeypatch):
+    kind, scene, _ = CASES[case]
+    monkeypatch.setitem(SCENES, "point", scene)
+    found = {own.kind: own for own in unity_rl.doctor(env="point", steps=4000, settings=IN_PROCESS).findings}
+    assert kind in found
+    assert kind != "outlier" or (found[kind].sensor, found[kind].indices) == ("Position", (1,))
+
+
+@pytest.mark.parametrize("scene", sorted(set(SCENES) - {"grid-sparse"}))
+def test_random_play_finds_nothing_in_a_scene_that_can_be_learnt(scene):
+    assert unity_rl.doctor(env=scene, steps=4000, settings=IN_PROCESS).findings == []
+
+
+def test_the_command_prints_json():
+    command = [sys.executable, "-m", "unity_rl", "doctor", "--env", "ball", "--steps", "600", "--json"]
+    assert json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["findings"] == []

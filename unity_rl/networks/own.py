@@ -1,0 +1,72 @@
+"""The user's own torch modules, as an encoder or a body."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from unity_rl import plugins
+from unity_rl.errors import BadInputError
+from unity_rl.networks.graph import Graph
+from unity_rl.networks.mlp import MLP
+from unity_rl.networks.tracing import translate
+from unity_rl.plugins import Plugin
+from unity_rl.settings.agent import AgentSettings
+
+
+def _run(module: nn.Module, x: Tensor) -> Tensor:
+    """Dropout and batch statistics apply only while it learns."""
+    if module.training != torch.is_grad_enabled():
+        module.train(not module.training)
+    outputs: Tensor = module(x)
+    return outputs
+
+
+@torch.no_grad()
+def _width(module: nn.Module, shape: Sequence[int]) -> int:
+    try:
+        _, width = _run(module, torch.zeros(2, *shape)).shape
+    except (RuntimeError, ValueError, TypeError, AttributeError) as error:
+        raise BadInputError(
+            f"{type(module).__name__} should turn a (batch, {', '.join(map(str, shape))}) tensor into "
+            f"a (batch, features) one: {error}"
+        ) from None
+    return width
+
+
+class OwnEncoder(nn.Module):
+    def __init__(self, plugin: Plugin, shape: Sequence[int]) -> None:
+        super().__init__()
+        self.module, self._shape = plugins.build(plugin, nn.Module, tuple(shape)), shape
+        self.size = _width(self.module, shape)
+
+    def forward(self, values: Tensor, _vector: Tensor) -> Tensor:
+        return _run(self.module, values / 255 if values.dtype == torch.uint8 else values)
+
+    def to_onnx(self, graph: Graph, x: str, _vector: str | None) -> str:
+        if graph.barracuda and len(self._shape) == 2:  # it writes a buffer flat into channels-last storage
+            x = graph.add("Transpose", x, perm=[0, 2, 1])
+        return translate(self.module, graph, x, self._shape)
+
+
+class OwnBody(nn.Module):
+    def __init__(self, plugin: Plugin, inputs: int, outputs: int, copies: int) -> None:
+        super().__init__()
+        self.copies, self._inputs = copies, inputs
+        self.own = nn.ModuleList(plugins.build(plugin, nn.Module, inputs, outputs) for _ in range(copies))
+        if (width := _width(self.own[0], [inputs])) != outputs:
+            raise BadInputError(f"{type(self.own[0]).__name__} was asked for {outputs} outputs, and gives {width}.")
+
+    def forward(self, x: Tensor) -> Tensor:
+        """The rows of `x` are divided evenly, in order, among the copies."""
+        parts = zip(self.own, x.reshape(self.copies, -1, x.shape[-1]), strict=True)
+        return torch.cat([_run(module, rows) for module, rows in parts]).view(*x.shape[:-1], -1)
+
+    def to_onnx(self, graph: Graph, x: str, copy: int = 0) -> str:
+        return translate(self.own[copy], graph, x, [self._inputs])
+
+
+def make_body(
+    plugin: Plugin | None, sizes: Sequence[int], settings: AgentSettings, copies: int, output_scale: float
+) -> MLP | OwnBody:
+    return OwnBody(plugin, sizes[0], sizes[-1], copies) if plugin else MLP(sizes, settings, copies, output_scale)

@@ -1,0 +1,137 @@
+"""Translates a user's own torch module into the operators that Unity imports, by tracing it."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch.fx.passes.shape_prop import ShapeProp
+
+from unity_rl.errors import BadInputError
+from unity_rl.networks.graph import Graph
+
+
+def _affine(graph: Graph, x: str, layer: Any) -> str:
+    x = x if layer.weight is None else graph.add("Mul", x, graph.constant(layer.weight))
+    return x if layer.bias is None else graph.add("Add", x, graph.constant(layer.bias))
+
+
+def _batch_norm(graph: Graph, x: str, layer: Any) -> str:
+    centred = graph.add("Sub", x, graph.constant(layer.running_mean))
+    return _affine(graph, graph.add("Mul", centred, graph.constant((layer.running_var + layer.eps).rsqrt())), layer)
+
+
+def _clip(graph: Graph, x: str, min: float | None = None, max: float | None = None) -> str:
+    return graph.add("Clip", x, min=float(-3e38 if min is None else min), max=float(3e38 if max is None else max))
+
+
+def _elu(graph: Graph, x: str, alpha: float = 1.0, inplace: bool = False) -> str:
+    return graph.add("Elu", x, alpha=float(alpha))
+
+
+def _leaky_relu(graph: Graph, x: str, negative_slope: float = 0.01, inplace: bool = False) -> str:
+    return graph.add("LeakyRelu", x, alpha=float(negative_slope))
+
+
+def _pair(value: Any) -> list[int]:
+    return [value] * 2 if isinstance(value, int) else list(value)
+
+
+def _window(graph: Graph, x: str, layer: Any) -> str:
+    """A convolution or a pool."""
+    plain = getattr(layer, "groups", 1) == 1 and _pair(getattr(layer, "dilation", 1)) == [1, 1]
+    if not plain or isinstance(layer.padding, str) or getattr(layer, "ceil_mode", False):
+        raise BadInputError(
+            f"Unity cannot run the layer {layer}. Give its padding as numbers, with no groups, dilation or ceil_mode."
+        )
+    shape: dict[str, Any] = {
+        "kernel_shape": _pair(layer.kernel_size),
+        "strides": _pair(layer.stride),
+        "pads": _pair(layer.padding) * 2,
+    }
+    if not isinstance(layer, nn.Conv2d):
+        return graph.add("MaxPool" if isinstance(layer, nn.MaxPool2d) else "AveragePool", x, **shape)
+    bias = torch.zeros(layer.out_channels) if layer.bias is None else layer.bias
+    return graph.add("Conv", x, graph.constant(layer.weight), graph.constant(bias), **shape)
+
+
+_FUNCTIONS: dict[str, Callable[..., str]] = {
+    "relu": lambda graph, x, *_, **__: graph.add("Relu", x),
+    "tanh": lambda graph, x: graph.add("Tanh", x),
+    "sigmoid": lambda graph, x: graph.add("Sigmoid", x),
+    "silu": lambda graph, x, *_, **__: graph.activate(x, "swish"),
+    "elu": _elu,
+    "leaky_relu": _leaky_relu,
+    "softmax": lambda graph, x, *_, **__: graph.add("Softmax", x, axis=1),
+    "clamp": _clip,
+    "clip": _clip,
+}
+_ARITHMETIC = {"add": "Add", "sub": "Sub", "mul": "Mul", "truediv": "Div", "div": "Div"}
+_ON_ROWS = (nn.Linear, nn.LayerNorm, nn.BatchNorm1d, nn.Softmax)
+_FLATTENING = ("flatten", "view", "reshape", "Flatten")
+_LAYERS: dict[type[nn.Module], Callable[[Graph, str, Any], str]] = {
+    nn.Linear: lambda graph, x, m: graph.linear(x, m.weight, torch.zeros(m.out_features) if m.bias is None else m.bias),
+    nn.LayerNorm: lambda graph, x, m: _affine(graph, graph.layer_norm(x, m.eps), m),
+    nn.BatchNorm1d: _batch_norm,
+    nn.ELU: lambda graph, x, m: _elu(graph, x, m.alpha),
+    nn.LeakyReLU: lambda graph, x, m: _leaky_relu(graph, x, m.negative_slope),
+    nn.Hardtanh: lambda graph, x, m: _clip(graph, x, m.min_val, m.max_val),
+    **dict.fromkeys(
+        (nn.ReLU, nn.Tanh, nn.Sigmoid, nn.SiLU, nn.Softmax),
+        lambda graph, x, m: _FUNCTIONS[type(m).__name__.lower()](graph, x),
+    ),
+    **dict.fromkeys((nn.Identity, nn.Dropout), lambda graph, x, m: x),
+    **dict.fromkeys((nn.Conv2d, nn.MaxPool2d, nn.AvgPool2d), _window),
+}
+
+
+def _traced(module: nn.Module, shape: Sequence[int]) -> fx.GraphModule:
+    try:
+        traced = fx.symbolic_trace(nn.Sequential(module))
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise BadInputError(
+            f"{type(module).__name__} cannot be exported, as it must not branch on values: {error}"
+        ) from None
+    ShapeProp(traced).propagate(next(module.parameters(), torch.zeros(())).new_zeros(2, *shape))
+    return traced
+
+
+@torch.no_grad()
+def translate(module: nn.Module, graph: Graph, x: str, shape: Sequence[int]) -> str:
+    """`shape` is that of one row of its input."""
+    traced = _traced(module.eval(), shape)
+    tensors: dict[fx.Node, str] = {}
+    for node in traced.graph.nodes:
+        arguments: Any = fx.node.map_arg(node.args, tensors.__getitem__)
+        layer = traced.get_submodule(node.target) if node.op == "call_module" else None
+        name = getattr(node.target, "__name__", node.target) if layer is None else type(layer).__name__
+        made = getattr(node.meta.get("tensor_meta"), "shape", None)
+        if node.op == "output":
+            return str(arguments[0])
+        if node.op == "placeholder" or node.meta.get("type") in (int, torch.Size):  # sizes serve only to flatten
+            tensors[node] = x
+        elif node.op == "get_attr":
+            tensors[node] = graph.constant(torch.atleast_1d(operator.attrgetter(node.target)(traced)))
+        elif name in _FLATTENING and made and len(made) == 2:
+            flat = len(node.args[0].meta["tensor_meta"].shape) == 2
+            tensors[node] = arguments[0] if flat else graph.reshape(arguments[0], -1, made[1])
+        elif name in ("cat", "concat") and made and len(made) == 2:
+            tensors[node] = graph.concat(list(arguments[0]))
+        elif layer is not None and type(layer) in _LAYERS and made and (len(made) == 2 or type(layer) not in _ON_ROWS):
+            tensors[node] = _LAYERS[type(layer)](graph, arguments[0], layer)
+        elif layer is None and name in _FUNCTIONS:
+            tensors[node] = _FUNCTIONS[name](graph, *arguments, **node.kwargs)
+        elif layer is None and name in _ARITHMETIC:
+            operands = [a if isinstance(a, str) else graph.constant([a]) for a in arguments]
+            tensors[node] = graph.add(_ARITHMETIC[name], *operands)
+        else:
+            place = f" (its layer {str(node.target).partition('.')[2]})" * (
+                layer is not None and "." in str(node.target)
+            )
+            raise BadInputError(
+                f"{type(module).__name__} uses {name}{place}, which cannot be exported for Unity in that form. "
+                f"Build it from {', '.join(kind.__name__ for kind in _LAYERS)}, their functional forms, flatten, cat, "
+                "clamp and arithmetic, with linear layers and norms only on flat rows."
+            )
+    raise AssertionError("a traced graph ends with its output")
