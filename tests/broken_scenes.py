@@ -64,7 +64,8 @@ def _far(self):
 PPO = {"agent.algo": "ppo", "agent.rollout_size": 256}
 UNSTABLE = {
     "agent.algo": "ddpg",
-    "agent.critic_lr": 0.3,
+    "agent.critic_lr": 5,
+    "agent.activation": "swish",
     "agent.tau": 1,
     "agent.layer_norm": False,
     "agent.normalize_rewards": False,
@@ -92,7 +93,7 @@ CASES = {
     "actions that are too weak": (
         "saturated_actions",
         broken(reward=lambda self: self.moves.sum(1)),
-        {"agent.algo": "ddpg", "agent.noise_scale": 0.01, "agent.actor_lr": 0.01},
+        {"agent.algo": "ddpg"},
     ),
     "a huge entropy bonus": ("exploding_entropy", Sound, PPO | {"agent.entropy_bonus": 5, "agent.actor_lr": 0.02}),
     "no exploration": ("collapsed_entropy", Sound, PPO | {"agent.initial_deviation": 1e-4, "agent.actor_lr": 1e-7}),

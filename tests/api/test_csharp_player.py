@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import unity_rl
@@ -81,3 +82,16 @@ def test_odd_scenes_train_and_play(train, arguments):
     player, run = train(ODD, *arguments, algo="ppo", steps=300)
     assert run.stopped_because == "steps done"
     assert score_in_unity(player, "--model", run.models[0], *arguments, episodes=10)
+
+
+def test_a_policy_of_stable_baselines_plays_in_unity_as_it_did_there(tmp_path):
+    sb3, player = pytest.importorskip("stable_baselines3"), csharp.build("roller", tmp_path)
+    torch.set_num_threads(1)
+    with unity_rl.open_env(player, args=["--areas", "1"]) as scene:
+        env = unity_rl.as_gymnasium_env(scene)
+        policy = sb3.PPO("MlpPolicy", env, n_steps=512, learning_rate=2e-3, gamma=0.9, seed=0).learn(3072).policy
+    actor = torch.nn.Sequential(policy.mlp_extractor.policy_net, policy.action_net, torch.nn.Hardtanh())
+    model = unity_rl.export_actor(actor, tmp_path / "Roller.onnx", env.observation_space.shape[0])
+    (scored,) = unity_rl.evaluate(model, env=player, episodes=200).brains.values()
+    (played,) = score_in_unity(player, "--model", model).values()
+    assert played == pytest.approx(scored.mean, abs=0.4 * scored.std + 0.01)

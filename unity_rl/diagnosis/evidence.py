@@ -10,6 +10,7 @@ from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records
 CHUNK_BYTES, CHUNK_ROWS = 2**24, 4096
 FIRST_ROWS, FIRST_BYTES = 4000, 2**24  # of observations, from when play is still nearly random
 TRACED_ROWS = 50_000
+NEAR_BOUND = 0.8  # leaves room for exploration noise
 
 
 class Episodes(NamedTuple):
@@ -75,7 +76,7 @@ class Evidence:
         chosen = [taken for _, taken, _ in pending if taken is not None]
         continuous = np.concatenate([taken.continuous for taken in chosen]) if chosen else np.zeros((0, 0))
         if len(continuous) >= 100:
-            self.at_bounds.append(np.stack([(continuous < -0.98).mean(0), (continuous > 0.98).mean(0)]))
+            self.at_bounds.append(np.stack([(continuous < -NEAR_BOUND).mean(0), (continuous > NEAR_BOUND).mean(0)]))
         if (traced := sum(map(len, self._trace))) >= TRACED_ROWS:
             return
         ids, truncated = (

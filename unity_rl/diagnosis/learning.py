@@ -91,7 +91,7 @@ def examine_learning(name: str, evidence: Evidence, course: Course, learner: Lea
 def _saturation(name: str, evidence: Evidence, stalled: bool) -> Iterator[Finding]:
     if len(evidence.at_bounds) < 2:
         return
-    stuck = np.flatnonzero(np.min(list(evidence.at_bounds)[-2:], axis=0).max(0) > 0.9)
+    stuck = np.flatnonzero(np.min(list(evidence.at_bounds)[-2:], axis=0).max(0) > 0.8)
     if len(stuck):
         yield Finding(
             "saturated_actions",
