@@ -16,7 +16,7 @@ SENSORS = SensorSpec("GoalSensor", (PLACES,), goal=True), SensorSpec(f"VectorSen
 class Errands(Scene):
     casts = (Cast(BrainSpec("Errands?team=0", SENSORS, ActionSpec(2))),)
     default_arenas, max_ticks = 12, 40
-    preset: ClassVar = {"steps": 30_000}
+    preset: ClassVar = {"steps": 60_000}
 
     def build(self) -> None:
         self.ways, self.goal = np.zeros((self.arenas, PLACES, 2)), np.zeros(self.arenas, np.int64)
