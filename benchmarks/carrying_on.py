@@ -115,7 +115,7 @@ def goals(options, folder, settings):
     for kind in ("hyper", "none"):
         for seed in options.seeds:
             run = train(
-                "errands", 30_000, seed, folder, settings | {"agent.goal_conditioning": kind, "env.in_process": True}
+                "errands", 60_000, seed, folder, settings | {"agent.goal_conditioning": kind, "env.in_process": True}
             )
             print(f"{kind} seed {seed}: {unity_rl.evaluate(run, episodes=1200, seed=seed + 100).stats}", flush=True)
 

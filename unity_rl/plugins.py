@@ -9,6 +9,7 @@ import logging
 import pkgutil
 import re
 import sys
+import zlib
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
@@ -51,8 +52,19 @@ def name_of(given: Any) -> str:
     else:
         inner = getattr(given, "unwrapped", getattr(given, "func", given))
         name = f"object:{getattr(inner, '__name__', type(inner).__name__)}"
+    if not _IMPORTABLE.fullmatch(name) and (details := _details(given)):
+        name += f"@{zlib.crc32(details.encode()):08x}"
     _objects[name] = given
     return name
+
+
+def _details(given: Any) -> str:
+    """What tells apart partials of one class, or closures of one function, and is the same in a later process."""
+    cells = [cell.cell_contents for cell in getattr(given, "__closure__", None) or ()]
+    held = (
+        [getattr(given, "args", ()), getattr(given, "keywords", {})] if isinstance(given, functools.partial) else cells
+    )
+    return re.sub(r" at 0x\w+", "", repr(held)) if held else ""
 
 
 def names_in(values: Any) -> Iterator[str]:
@@ -73,6 +85,15 @@ def allow(plugins: Any) -> None:
     trust(
         [own if isinstance(own, str) else name_of(own) for own in ([plugins] if isinstance(plugins, str) else plugins)]
     )
+
+
+def used_in(section: Mapping[str, Any]) -> list[str]:
+    """The plug-ins that a section of settings names."""
+    named = [section.get(key) for key in ("algo", "losses", "actor_body", "critic_body", "sampler")]
+    for several in (section.get(key) or () for key in ("rewards", "callbacks", "sinks")):
+        named += several if isinstance(several, list | tuple) else [several]
+    named += encoders.values() if isinstance(encoders := section.get("encoders"), Mapping) else ()
+    return list(names_in([own.get("use") if isinstance(own, Mapping) else own for own in named]))
 
 
 def require_allowed(values: Any) -> None:

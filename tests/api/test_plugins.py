@@ -1,5 +1,6 @@
 """Each extension point, and who may make the package import code."""
 
+import functools
 import json
 import os
 import shutil
@@ -258,3 +259,29 @@ def test_an_own_agent_is_saved_loaded_and_played(tmp_path, monkeypatch):
             make(env, "ddpg").save("kept")
     assert unity_rl.evaluate(again) == unity_rl.evaluate("kept")
     assert unity_rl.record(agent).path.resolve() == (tmp_path / "episode.gif").resolve()
+
+
+def test_a_sink_that_cannot_start_costs_no_run_and_a_colon_is_no_import(tmp_path):
+    class LoggedOut(unity_rl.Sink):
+        def start(self, run, settings):
+            raise ConnectionError("log in first")
+
+    run = unity_rl.train(steps=24, results_dir=tmp_path, settings=QUICK | {"brains.Ball.policy": "team:a"})
+    with pytest.raises(unity_rl.BadInputError, match="log in first"):
+        unity_rl.train(steps=24, results_dir=tmp_path, settings=QUICK, sinks=[LoggedOut], force=True)
+    assert unity_rl.export(run) == run.models
+
+
+def test_partials_of_one_class_stay_apart(tmp_path):
+    started = []
+
+    class Named(unity_rl.Callback):
+        def __init__(self, number):
+            started.append(number)
+
+    unity_rl.train(
+        steps=12,
+        results_dir=tmp_path,
+        settings=QUICK | {"run.callbacks": [functools.partial(Named, n) for n in (1, 2)]},
+    )
+    assert started == [1, 2]

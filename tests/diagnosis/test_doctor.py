@@ -44,3 +44,11 @@ def test_random_play_finds_nothing_in_a_scene_that_can_be_learnt(scene):
 def test_the_command_prints_json():
     command = [sys.executable, "-m", "unity_rl", "doctor", "--env", "ball", "--steps", "600", "--json"]
     assert json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["findings"] == []
+
+
+def test_a_short_resume_keeps_the_findings(tmp_path, monkeypatch):
+    monkeypatch.setitem(SCENES, "point", CASES["no reward"][1])
+    unity_rl.train(env="point", steps=400, results_dir=tmp_path, settings=IN_PROCESS | PPO | {"gif.final": False})
+    assert "no_reward" in [
+        own.kind for own in unity_rl.train(env="point", steps=432, results_dir=tmp_path, resume=True).findings
+    ]

@@ -1,5 +1,7 @@
 """A run's history, and the ladder over it."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -104,3 +106,11 @@ def test_teams_play_a_tournament_and_a_match_is_filmed(tmp_path):
         for rival in (None, runs[1])
     )
     assert plain.width == filmed.width == 200 and filmed.height > plain.height
+
+
+def test_each_checkpoint_of_mlagents_learn_enters(errands, tmp_path):
+    (tmp_path / "run_logs").mkdir(), (tmp_path / "Errands").mkdir()
+    for own in unity_rl.history(errands)[::4]:
+        shutil.copy(own.paths(errands.path)["Errands"][0], tmp_path / f"Errands/Errands-{own.step}.onnx")
+    best, _ = unity_rl.ladder(tmp_path, env="errands", settings={"env.in_process": True}).rungs
+    assert best.name == f"{tmp_path}@{errands.steps}"

@@ -196,3 +196,8 @@ def test_a_goal_sensor_is_seen_over_the_wire_and_conditions_the_policy(kind):
         agent = make(env, "ppo", goal_conditioning=kind)
         assert [sensor.goal for sensor in env.brains["Errands?team=0"].sensors] == [True, False]
     assert (agent.trainers[0].algorithm.actors[0].encoder.conditioning is not None) == (kind == "hyper")
+
+
+def test_nameless_sensors_match_the_nearest_in_size():
+    old = BrainSpec("Cue", (SensorSpec("", (8,)),), HYBRID)
+    assert Matching(old, brain(RayPerceptionSensor=35, VectorSensor_size9=9)).sensors == {1: 0}

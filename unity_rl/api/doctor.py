@@ -1,5 +1,6 @@
 """The `doctor` verb."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,7 +34,9 @@ def doctor(
             "Give a run, to repeat what was found in it; or --env and its settings, to examine a scene."
         )
     if run is not None:
-        return Diagnosis.of(list(map(Finding.from_dict, RunFolder.find(run).status().get("findings", []))))
+        if not (status := RunFolder.find(run).status()).get("examined"):
+            raise BadInputError(f"The doctor did not watch {os.fspath(run)} train. Examine its scene with --env.")
+        return Diagnosis.of(list(map(Finding.from_dict, status["findings"])))
     for key in (key for key in settings or {} if not key.startswith("env.") and key != "agent.gamma"):
         raise BadInputError(f"{key} is a setting of training. The doctor takes env.* settings, and agent.gamma.")
     config = configure(None, settings, env=env, seed=seed, steps=steps)

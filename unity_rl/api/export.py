@@ -43,6 +43,8 @@ def export(
 
     `sample` chooses whether they sample in Unity or take their best action. The default is the form that was scored.
     """
+    if out is not None and user_path(out).suffix == ".onnx":
+        raise BadInputError(f"{out} should be a folder: the files in it are named after the behaviours.")
     if isinstance(source, TrainerGroup):
         if out is None:
             raise BadInputError("Exporting an agent needs `out`, the folder to write to.")
@@ -61,8 +63,6 @@ def export(
     if sample:
         require_stochastic(trainers)
     models = export_all(trainers, format, not final, sample)
-    if target.suffix == ".onnx":
-        raise BadInputError(f"{target} should be a folder: the files in it are named after the behaviours.")
     legacy = any(role.spec.runtime == "legacy" for trainer in trainers for role in trainer.team.roles)
     with speaking():
         log.info(LEGACY_NOTE if legacy else LOADED_BY[format])

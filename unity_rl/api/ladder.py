@@ -16,7 +16,7 @@ from unity_rl.adapters.base import Env
 from unity_rl.adapters.opening import open_players
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.evaluation.matches import Partners
-from unity_rl.evaluation.sources import config_for, split_source
+from unity_rl.evaluation.sources import config_for
 from unity_rl.evaluation.survey import census, survey
 from unity_rl.files import PathLike, user_path, write_atomically
 from unity_rl.ranking.arenas import Arena, Solo, Versus, score
@@ -95,8 +95,9 @@ def ladder(
 ) -> Ladder:
     """Rate runs with their history, or ONNX files. With `levels`, write that many into `out`, weakest first."""
     _check(sources, mode, episodes, levels, out)
-    runs = [own for own in sources if split_source(own)[0]]
-    config = config_for((runs or sources)[0], env, seed, settings)
+    firsts = [next(iter(candidates(source, False).values())) for source in sources]
+    run = next((folder.path for _, folder in firsts if folder), None)
+    config = config_for(run or next(iter(firsts[0][0].values())), env, seed, settings)
     onnxruntime.set_seed(config.run.seed)
     with speaking(), open_players(config.env, config.run.seed) as players:
         players.recording, sizes = False, _team_sizes(players, config.run.seed)
@@ -120,8 +121,7 @@ def ladder(
                 write_atomically(user_path(out) / "levels.txt", f"{result.levels_table()}\n".encode(errors="replace"))
     if result.matrix is None:
         return result
-    own = split_source(sources[0])[0] if len(sources) == 1 else None
-    picture = (user_path(out) if out else own.path if own else Path()) / "ladder.png"
+    picture = (user_path(out) if out else run if run and len(sources) == 1 else Path()) / "ladder.png"
     names = [rung.name for rung in result.rungs]
     write_atomically(picture, matrix_picture(names, result.matrix, TITLES[mode], mode == "versus"))
     return replace(result, picture=picture)

@@ -54,7 +54,10 @@ def record(
                 user_path(demo), record_episodes(players, first, act, spec, user_path(demo), episodes, above)
             )
     folder = None if isinstance(source, Savable) else split_source(source)[0]
-    path = user_path(out) if out else (folder.path if folder else Path()) / ("match.gif" if against else "episode.gif")
+    at = f"-{folder.step}" if folder and folder.step is not None else ""
+    path = (
+        user_path(out) if out else (folder.path if folder else Path()) / f"{'match' if against else 'episode'}{at}.gif"
+    )
     if episodes < 1 or path.suffix.lower() != ".gif":
         raise BadInputError("--episodes must be at least 1, and --out must end in .gif.")
     watched = config.env.model_copy(update={"no_graphics": bool((settings or {}).get("env.no_graphics"))})

@@ -102,6 +102,7 @@ def _describe(run: RunFolder, group: Group) -> dict[str, Any]:
     return {
         **{key: status.get(key, {}) for key in ("ratings", "lessons")},
         "name": run.path.name if group.name == run.path.name else f"{group.name}: {run.path.name}",
+        "examined": status.get("examined"),
         "findings": [own for own in status.get("findings", []) if not own["harmless"]],
         "launches": read_launches(run),
     }

@@ -45,7 +45,7 @@ from unity_rl.training.callbacks.held_out import HeldOutEvaluator
 from unity_rl.training.callbacks.history import History
 from unity_rl.training.callbacks.lessons import Lessons
 from unity_rl.training.callbacks.ratings import Ratings
-from unity_rl.training.callbacks.reporter import Reporter
+from unity_rl.training.callbacks.reporter import Reporter, start_sinks
 from unity_rl.training.callbacks.target import TrainingTarget
 from unity_rl.training.imitation import Constraints, Demonstrations, NoScene, imitates
 from unity_rl.training.interrupts import Interrupts
@@ -125,7 +125,7 @@ def train(
     with claim(given, mode.force, mode.resume) as folder, speaking(quiet, folder.logs / "trainer.log", said):
         saved = resuming.find_checkpoint(folder) if mode.resume else None
         if saved:
-            folder.require_allowed_plugins()
+            folder.require_allowed_plugins(training=True)
         whole = with_length(resuming.merge(folder.config(), given) if saved else given)
         if saved and _is_finished(saved, whole):
             return _hand_over_again(folder, saved)
@@ -191,6 +191,7 @@ def _train(
         runner = Runner(
             players if players and not demonstrations else NoScene(), group, folder, stack.enter_context(Interrupts())
         )
+        start_sinks(own.sinks, group, folder.path)
         if force:
             folder.clear()
         if not resumption:

@@ -104,14 +104,16 @@ def starting_run(config: Config) -> str | None:
 
 def source_run(config: Config, behavior: str) -> str | None:
     given = _given(config, behavior)
-    start = starting_run(config)
-    return _within(given.get("init_actors") or given.get("init_critics"), start, behavior) or start
+    return _within(config, given.get("init_actors") or given.get("init_critics"), behavior) or starting_run(config)
 
 
-def _within(name: str | None, start: str | None, behavior: str) -> str | None:
+def is_within_start(config: Config, name: str | None) -> bool:
     """As in mlagents-learn, a checkpoint's bare name is in the behaviour's folder of the run to start from."""
-    is_bare = name and start and name.endswith(".pt") and Path(name).name == name
-    return str(Path(start or "", behavior, name or "")) if is_bare else name
+    return bool(name and config.run.initialize_from and name.endswith(".pt") and Path(name).name == name)
+
+
+def _within(config: Config, name: str | None, behavior: str) -> str | None:
+    return str(Path(starting_run(config) or "", behavior, name or "")) if is_within_start(config, name) else name
 
 
 def asked_algorithm(config: Config, behavior: str) -> str | None:
@@ -154,7 +156,7 @@ def settings_for(config: Config, behavior: str, algo: str) -> AgentSettings:
     _check_keys(own, [algo], ("brains", behavior), None)
     start = dict.fromkeys(("init_actors", "init_critics"), starting_run(config)) if config.run.initialize_from else {}
     given = _given(config, behavior)
-    given |= {key: _within(given.get(key), run, behavior) or run for key, run in start.items()}
+    given |= {key: _within(config, given.get(key), behavior) or run for key, run in start.items()}
     values = {key: value for key, value in given.items() if key in kind.model_fields}
     return validate(kind, values, ("brains", behavior) if own else ("agent",))
 

@@ -75,10 +75,11 @@ class Learner(NamedTuple):
     steady: bool  # no opponent or lesson changes what a return means
     samples: bool  # its evaluations sample their actions too
     early: bool
+    from_scratch: bool
 
 
 def examine_learning(name: str, evidence: Evidence, course: Course, learner: Learner) -> Iterator[Finding]:
-    stalled = learner.steady and course.improving is not True
+    stalled = learner.steady and learner.from_scratch and course.improving is not True
     yield from _saturation(name, evidence, stalled)
     yield from _entropy(name, evidence, course, stalled and learner.early)
     yield from _values(name, evidence, course, learner)

@@ -19,6 +19,7 @@ class Circumstances(NamedTuple):
     due: bool  # enough of the run has passed that what has not happened counts
     gamma: float
     improving: bool | None = None  # None before any training
+    from_scratch: bool = True  # a skilled policy may well earn the same at every step
     rewarded: bool = True  # false where it learns from demonstrations or curiosity too
 
 
@@ -72,7 +73,12 @@ def _rewards(
     # A decision's reward sums its ticks, and the last of an episode has fewer.
     is_constant = np.isclose(rewards, usual, rtol=1e-3).sum() + episodes.truncated.sum() >= len(rewards)
     is_constant &= min(usual, 0) * 1.001 <= low and high <= max(usual, 0) * 1.001
-    if is_constant and (episodes.truncated.all() or np.ptp(episodes.length) == 0) and not now.improving:
+    if (
+        is_constant
+        and (episodes.truncated.all() or np.ptp(episodes.length) == 0)
+        and now.from_scratch
+        and not now.improving
+    ):
         yield Finding(
             *("constant_reward", name, f"The reward was a constant {usual:.4g} for {seen}, whatever the agent did."),
             "Every policy then earns the same. If there is a goal, random play never meets it.",

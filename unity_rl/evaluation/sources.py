@@ -9,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.opening import speaks_unity
-from unity_rl.config.arguments import configure
+from unity_rl.config.arguments import as_overrides, configure
 from unity_rl.config.brains import frozen_model
 from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, checksummed, safe_name, user_path
@@ -115,7 +115,7 @@ def config_for(source: Source, env: PathLike | None, seed: int | None, settings:
     values = None
     if folder := split_source(source)[0]:
         config = folder.config()
-        same = env is None or (isinstance(env, str | os.PathLike) and os.fspath(env) == config.env.path)
+        same = env is None or os.fspath(as_overrides(None, env=env)["env.path"]) == config.env.path
         reached = config.parameters_at(folder.status().get("lessons", {}))
         own: dict[str, Any] = {"num_envs": 1, "ray": None, "players_per_actor": None, "ship_build": None}
         own["parameters"] = {name: as_written(value) for name, value in reached.items()}

@@ -50,6 +50,8 @@ def _window(graph: Graph, x: str, layer: Any) -> str:
         "strides": _pair(layer.stride),
         "pads": _pair(layer.padding) * 2,
     }
+    if isinstance(layer, nn.AvgPool2d) and any(shape["pads"]):
+        raise BadInputError(f"Unity's runtimes pad the layer {layer} differently. Leave out its padding.")
     if not isinstance(layer, nn.Conv2d):
         return graph.add("MaxPool" if isinstance(layer, nn.MaxPool2d) else "AveragePool", x, **shape)
     bias = torch.zeros(layer.out_channels) if layer.bias is None else layer.bias
@@ -109,6 +111,10 @@ def translate(module: nn.Module, graph: Graph, x: str, shape: Sequence[int]) -> 
         made = getattr(node.meta.get("tensor_meta"), "shape", None)
         if node.op == "output":
             return str(arguments[0])
+        sizes = any(own.meta.get("type") in (int, torch.Size) for own in node.all_input_nodes)
+        in_place = getattr(layer, "inplace", node.kwargs.get("inplace")) and len(node.all_input_nodes[0].users) > 1
+        is_plain = not (sizes or in_place or (name in _ARITHMETIC and node.kwargs))
+        is_plain &= name != "softmax" or len(made or ()) == 2
         if node.op == "placeholder" or node.meta.get("type") in (int, torch.Size):  # sizes serve only to flatten
             tensors[node] = x
         elif node.op == "get_attr":
@@ -118,11 +124,17 @@ def translate(module: nn.Module, graph: Graph, x: str, shape: Sequence[int]) -> 
             tensors[node] = arguments[0] if flat else graph.reshape(arguments[0], -1, made[1])
         elif name in ("cat", "concat") and made and len(made) == 2:
             tensors[node] = graph.concat(list(arguments[0]))
-        elif layer is not None and type(layer) in _LAYERS and made and (len(made) == 2 or type(layer) not in _ON_ROWS):
+        elif (
+            is_plain
+            and layer is not None
+            and type(layer) in _LAYERS
+            and made
+            and (len(made) == 2 or type(layer) not in _ON_ROWS)
+        ):
             tensors[node] = _LAYERS[type(layer)](graph, arguments[0], layer)
-        elif layer is None and name in _FUNCTIONS:
+        elif is_plain and layer is None and name in _FUNCTIONS:
             tensors[node] = _FUNCTIONS[name](graph, *arguments, **node.kwargs)
-        elif layer is None and name in _ARITHMETIC:
+        elif is_plain and layer is None and name in _ARITHMETIC:
             operands = [a if isinstance(a, str) else graph.constant([a]) for a in arguments]
             tensors[node] = graph.add(_ARITHMETIC[name], *operands)
         else:

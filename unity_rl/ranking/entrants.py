@@ -9,7 +9,7 @@ from unity_rl.adapters.base import Env
 from unity_rl.errors import BadInputError
 from unity_rl.evaluation.sources import find_models, frozen_files, split_source
 from unity_rl.experience.team import Team
-from unity_rl.files import PathLike
+from unity_rl.files import PathLike, user_path
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.onnx_export.weakening import weakened
@@ -40,8 +40,24 @@ class Entrant:
         return replace(self, name=name, files=files, weakness=weakness)
 
 
+def _mlagents_checkpoints(path: Path) -> dict[int, dict[str, list[Path]]]:
+    """By step, in its results or in one behaviour's folder of them. Other behaviours get their nearest."""
+    places = sorted(path.glob("*/")) if (path / "run_logs").is_dir() else [path] * (path.parent / "run_logs").is_dir()
+    found = {
+        place.name: own
+        for place in places
+        if (own := {int(step): f for f in place.glob("*-*.onnx") if (step := f.stem.rpartition("-")[2]).isdecimal()})
+    }
+    return {
+        step: {name: [own[min(own, key=lambda other: abs(other - step))]] for name, own in found.items()}
+        for step in next(iter(found.values()), ())
+    }
+
+
 def candidates(source: PathLike, with_history: bool) -> dict[str, tuple[dict[str, list[Path]], RunFolder | None]]:
     """By name: the files of each policy that a source stands for, and their run."""
+    if numbered := _mlagents_checkpoints(user_path(source)):
+        return {f"{source}@{step}": (numbered[step], None) for step in sorted(numbered)[0 if with_history else -1 :]}
     folder, files = split_source(source)
     if not folder:
         return {str(source): (by_behavior(files), None)}

@@ -9,7 +9,7 @@ class Sink:
     """One that fails in mid-run gets a warning, and training goes on."""
 
     def start(self, run: Path, settings: Mapping[str, Any]) -> None:
-        """At every start, also on resuming. `settings` has dotted keys."""
+        """At every start. `settings` has the dotted keys, and `resumed`."""
 
     def scalars(self, name: str, step: int, values: Mapping[str, float]) -> None:
         """One behaviour's values, by TensorBoard tag."""

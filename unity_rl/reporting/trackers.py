@@ -17,7 +17,7 @@ class WeightsAndBiases(Sink):
         self._wandb, self._options = require("wandb", "wandb"), {"project": project, "entity": entity, "mode": mode}
 
     def start(self, run: Path, settings: Mapping[str, Any]) -> None:
-        if not (file := run / "logs" / "wandb-id").is_file():
+        if not ((file := run / "logs" / "wandb-id").is_file() and settings["resumed"]):
             write_atomically(file, uuid.uuid4().hex.encode())
         self._run = self._wandb.init(
             **self._options,
@@ -48,7 +48,7 @@ class MLflow(Sink):
         client, file = self._client, run / "logs" / "mlflow-id"
         known = client.get_experiment_by_name(self._experiment)
         experiment = known.experiment_id if known else client.create_experiment(self._experiment)
-        stored = file.read_text() if file.is_file() else ""
+        stored = file.read_text() if file.is_file() and settings["resumed"] else ""
         if not (stored.isalnum() and client.search_runs([experiment], f"attributes.run_id = '{stored}'")):
             stored = client.create_run(experiment, run_name=run.name).info.run_id
             write_atomically(file, stored.encode())

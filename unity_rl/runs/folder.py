@@ -49,8 +49,6 @@ _REPORTS = [
     *(
         "metrics.csv",
         "measures.csv",
-        "logs/wandb-id",
-        "logs/mlflow-id",
         "rewards.png",
         "episode.gif",
         f"gifs/{'[0-9]' * 9}*.gif",
@@ -166,9 +164,10 @@ class RunFolder:
     def config(self) -> Config:
         return load_job(self.config_file, None, "run").config
 
-    def require_allowed_plugins(self) -> None:
+    def require_allowed_plugins(self, training: bool = False) -> None:
         config = self.config()
-        plugins.require_allowed([config.agent, config.brains, config.run.callbacks, config.run.sinks])
+        sections = [config.agent, *config.brains.values(), *([dict(config.run)] if training else [])]
+        plugins.require_allowed(list(map(plugins.used_in, sections)))
 
     def teams(self) -> list[Team]:
         return [Team.from_dict(team) for team in read_versioned(self.path / MANIFEST)["teams"]]

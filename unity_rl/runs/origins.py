@@ -8,6 +8,7 @@ from pathlib import Path
 
 from unity_rl.config import brains as routing
 from unity_rl.errors import BadInputError, suggest
+from unity_rl.experience.team import Team
 from unity_rl.files import PathLike, user_path
 from unity_rl.onnx_export.model import Model
 from unity_rl.runs import checkpoints
@@ -92,7 +93,7 @@ class Origins:
             return found.get(behavior) or found[sharing[0]]
         scene = {own.behavior for own in self._brains.values() if not routing.frozen_model(config, own.behavior)}
         spare, only = sorted(found.keys() - scene), next(iter(found.values())) if len(found) == 1 else None
-        if len(spare) == len(scene - found.keys()) == 1:
+        if len(spare) == len(scene - found.keys()) == 1 and (len(scene) == 1 or found[spare[0]].fits(spec)):
             return found[spare[0]]
         if place == routing.starting_run(config):
             return only if only and spare and only.fits(spec) else None
@@ -101,6 +102,10 @@ class Origins:
         if not only:
             raise BadInputError(f"{place} has no policy '{behavior}' to start from. {suggest(behavior, found)}")
         return only
+
+    def is_given(self, team: Team, key: str) -> bool:
+        sections = [self._config.agent, *(routing.own_settings(self._config, name) for name in team.role_of)]
+        return any(own.get(key) is not None for own in sections)
 
     def is_new(self, spec: BrainSpec) -> bool:
         """Whether it was to start from somewhere that has no policy for it."""

@@ -47,7 +47,8 @@ def refuse_to_replace_inputs(config: Config, folder: Path) -> None:
     """--force must not delete or overwrite what the new run reads."""
     inputs = {"run.initialize_from": routing.starting_run(config)}
     for at, own in {"agent": config.agent, **{f"brains.{name}": own for name, own in config.brains.items()}}.items():
-        inputs |= {f"{at}.{key}": own.get(key) for key in ("frozen", "init_actors", "init_critics")}
+        keys = ("frozen", "init_actors", "init_critics")
+        inputs |= {f"{at}.{key}": own.get(key) for key in keys if not routing.is_within_start(config, own.get(key))}
     for key, name in inputs.items():
         if name:
             path = user_path(name) if key.endswith(".frozen") else next(iter(policies_in(name).values())).path

@@ -82,7 +82,7 @@ class AgentSettings(Section):
     handover_steps: Whole | None = setting(
         None,
         "With init_actors: decisions in which the critic learns and the actors only copy. Default: a 20th of the "
-        "run, from 2,000 to 50,000.",
+        "run, from 2,000 to 50,000; a quarter of that where actors and critic are copied.",
         ge=0,
     )
 

@@ -56,6 +56,13 @@ def make(path: str, args: Sequence[str]) -> Any:
 
 
 def own_environment(path: str) -> Any:
+    try:
+        plugins.require_allowed(path)
+    except BadInputError:
+        raise BadInputError(
+            f"The run's environment is {path}, and a run's folder imports no code by itself. If you trust that code, "
+            f"pass --env {path}, or the environment as `env`."
+        ) from None
     return plugins.resolve(path.removeprefix(plugins.OWN_ENVIRONMENT))
 
 

@@ -7,6 +7,7 @@ from unity_rl.config.brains import OTHERS
 from unity_rl.config.mlagents import schema
 from unity_rl.config.mlagents.remarks import Remarks
 from unity_rl.errors import BadInputError, suggest
+from unity_rl.settings.config import Config
 from unity_rl.settings.section import overlaid
 
 Values = dict[str, Any]
@@ -19,7 +20,8 @@ _CONVERTED = (
 
 
 def modernised(values: Values, remarks: Remarks) -> Values:
-    if any(isinstance(section, Mapping) and "trainer" in section for section in values.values()):
+    has_sections = values.keys() & {*Config.model_fields, *schema.File.model_fields}
+    if not has_sections and any(isinstance(own, Mapping) and "trainer" in own for own in values.values()):
         return _from_trainer_config(values, remarks)
     if not isinstance(behaviors := values.get("behaviors"), Mapping):
         return values

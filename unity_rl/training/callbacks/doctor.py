@@ -19,6 +19,7 @@ from unity_rl.training.runner import Callback, Runner, Scalars
 log = logging.getLogger(__name__)
 DUE_SHARE, DUE_DECISIONS = 0.18, 40_000  # what has not happened by the first of these counts as missing
 SCENE_VISITS = (0.05, DUE_SHARE, 0.5)  # reading all the evidence takes some milliseconds
+LEAST_RESUMED = 2000  # decisions
 FIGURES = 100  # readings of the algorithm's figures in a run
 
 
@@ -89,13 +90,17 @@ class Doctor(Callback):
                 course.add_figures({tag: float(value) for tag, value in latest.items() if tag.startswith("Policy/")})
                 sides = {side_of(brain) for brain in group.brains}
                 steady = not (config.curriculum or routing.regime_of(config, name).self_play) and len(sides) == 1
-                improving = course.improving if steady and not settings.init_actors else None
-                circumstances[name] = Circumstances(due, settings.gamma, improving, not guided)
+                from_scratch = not (settings.init_actors or self._start)
+                improving = course.improving if steady and from_scratch else None
+                circumstances[name] = Circumstances(due, settings.gamma, improving, from_scratch, not guided)
                 weight = math.inf if guided else max(rewards.extrinsic_strength, 1) * trainer.team.size
-                learner = Learner(settings.gamma, weight, steady, config.run.sample, group.progress() < 0.5)
+                learner = Learner(
+                    settings.gamma, weight, steady, config.run.sample, group.progress() < 0.5, from_scratch
+                )
                 self._of_learning += examine_learning(name, evidence, course, learner)
-        if whole and (due or not self.saved):  # a resumed run keeps its findings until it has new evidence
-            self._of_scene = examine_scene(self._evidence, circumstances)
+        if whole:  # a resumed run keeps its findings until it has as much evidence again
+            kept = self._of_scene if self._start and group.steps - self._start < max(self._due, LEAST_RESUMED) else []
+            self._of_scene = [*kept, *examine_scene(self._evidence, circumstances)]
         for finding in self.findings:
             if not finding.harmless and finding.key not in self._said:
                 self._said[finding.key] = replace(finding, step=group.steps)
@@ -105,4 +110,4 @@ class Doctor(Callback):
         return {"findings": [asdict(own) for own in self.findings if not own.harmless]}
 
     def status(self) -> Json:
-        return {"findings": list(map(asdict, self.findings))}
+        return {"examined": True, "findings": list(map(asdict, self.findings))}

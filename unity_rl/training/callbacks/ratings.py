@@ -29,6 +29,8 @@ class Ratings(Callback):
 
     def on_start(self) -> None:
         self._self_play.describe(0)
+        if self._self_play.members and self.group.config.eval.measure:
+            log.warning("Under self-play the latest policy is handed over, so eval.measure can only meet a target.")
 
     def on_update(self, step: Step, finished: Finished, scalars: Scalars) -> None:
         if self._self_play.members:

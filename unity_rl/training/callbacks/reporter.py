@@ -5,6 +5,7 @@ import logging
 import time
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 
 from unity_rl.errors import BadInputError
@@ -23,8 +24,20 @@ from unity_rl.runs.migrations import Json
 from unity_rl.runs.plan import Plan
 from unity_rl.spec import Stat, Step
 from unity_rl.training.runner import Callback, Runner, Scalars
+from unity_rl.training.trainer_group import TrainerGroup
 
 log = logging.getLogger(__name__)
+
+
+def start_sinks(sinks: Sequence[Sink], group: TrainerGroup, run: Path) -> None:
+    settings = group.config.model_dump(mode="json", exclude={"agent", "brains"})
+    settings["brains"] = {name: own.plan.as_agent_section() for own in group.trainers for name in own.team.role_of}
+    settings["resumed"] = bool(group.saved)
+    for sink in sinks:
+        try:
+            sink.start(run, dict(flattened(settings)))
+        except Exception as error:  # each tracker has errors of its own
+            raise BadInputError(f"The sink {type(sink).__name__} cannot start: {error}") from error
 
 
 class Reporter(Callback):
@@ -53,15 +66,7 @@ class Reporter(Callback):
         self._board = Board(folder.path / "tensorboard", steps if self.saved else None)
         stack.callback(self._close, self._board)
         self._sinks = {sink: Spared(f"{type(sink).__name__} misses some metrics.") for sink in (self._board, *sinks)}
-        settings = self.group.config.model_dump(mode="json", exclude={"agent", "brains"})
-        settings["brains"] = {
-            name: own.plan.as_agent_section() for own in self.group.trainers for name in own.team.role_of
-        }
         for sink in sinks:
-            try:
-                sink.start(folder.path, dict(flattened(settings)))
-            except Exception as error:  # each tracker has errors of its own
-                raise BadInputError(f"The sink {type(sink).__name__} cannot start: {error}") from error
             stack.callback(self._close, sink)
         self._plot = PlotRefresher(folder.metrics, folder.path.name, folder.plot)
         stack.callback(self._plot.close)

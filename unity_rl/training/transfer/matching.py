@@ -23,6 +23,10 @@ def _frames(sensor: SensorSpec) -> int:
     return max(math.prod(map(int, _STACKED.findall(sensor.name))), 1)
 
 
+def _unlikeness(old: SensorSpec, new: SensorSpec) -> float:
+    return abs(math.log((math.prod(old.shape) + 1) / (math.prod(new.shape) + 1)))
+
+
 def by_position(old: int, new: int) -> Array:
     """For each new position, the old one."""
     return np.where(np.arange(new) < old, np.arange(new), NEW)
@@ -63,11 +67,17 @@ class Matching:
             lambda was, now: (renamed or not was.name) and was.shape == now.shape,  # model files hold no names
             lambda was, now: not was.name,
         ):
-            for index in (index for index in new.sensed if index not in self.sensors):
-                spare = [own for own in old.sensed if own not in self.sensors.values()]
-                pairs = ((own, old.sensors[own], new.sensors[index]) for own in spare)
-                if found := [own for own, was, now in pairs if was.kind == now.kind and alike(was, now)]:
-                    self.sensors[index] = found[0]
+            pairs = [(was, now) for now in new.sensed for was in old.sensed]
+            pairs.sort(key=lambda pair: _unlikeness(old.sensors[pair[0]], new.sensors[pair[1]]))
+            for was, now in pairs:
+                is_free = now not in self.sensors and was not in self.sensors.values()
+                if (
+                    is_free
+                    and old.sensors[was].kind == new.sensors[now].kind
+                    and alike(old.sensors[was], new.sensors[now])
+                ):
+                    self.sensors[now] = was
+        self.sensors = dict(sorted(self.sensors.items()))
         self.continuous = by_position(old.actions.continuous, new.actions.continuous)
         spans = [*old.actions.branch_slices, *[slice(0, 0)] * len(new.actions.branches)]
         branches = zip(spans, new.actions.branches, strict=False)

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from dataclasses import replace
 
 import onnxruntime
 
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def start_from_earlier(trainer: TeamTrainer, origins: Origins) -> None:
-    algorithm = trainer.algorithm
+    algorithm, kept = trainer.algorithm, False
     if place := getattr(algorithm.settings, "init_critics", None):
         kept = _copy_critics(trainer, [origins.of(role.spec, place) for role in trainer.team.roles])
         if not kept and place != algorithm.settings.init_actors:
@@ -36,6 +37,16 @@ def start_from_earlier(trainer: TeamTrainer, origins: Origins) -> None:
         log.info(f"{' + '.join(trainer.team.role_of)}: the critic {f'is that of {place}' if kept else 'is new'}.")
     if algorithm.settings.init_actors:
         trainer.handover = _take_over(trainer, origins, resuming=False)
+    if (
+        kept
+        and trainer.handover
+        and not trainer.handover.is_copying
+        and not origins.is_given(trainer.team, "handover_steps")
+    ):
+        # A critic that was copied too has only the scene's changes to learn.
+        shorter = {"handover_steps": algorithm.settings.handover_steps // 4}
+        algorithm.settings = algorithm.settings.model_copy(update=shorter)
+        trainer.plan = replace(trainer.plan, settings=algorithm.settings)
     for role in trainer.team.roles:
         if origins.is_new(role.spec):
             log.info(f"{role.name} is new, so it starts afresh.")
