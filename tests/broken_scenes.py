@@ -64,8 +64,8 @@ def _far(self):
 PPO = {"agent.algo": "ppo", "agent.rollout_size": 256}
 UNSTABLE = {
     "agent.algo": "ddpg",
-    "agent.critic_lr": 5,
-    "agent.activation": "swish",
+    "agent.critic_lr": 100,
+    "agent.activation": "tanh",
     "agent.tau": 1,
     "agent.layer_norm": False,
     "agent.normalize_rewards": False,

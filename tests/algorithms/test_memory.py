@@ -146,7 +146,7 @@ def test_a_default_rollout_holds_a_whole_sequence_of_each_agent():
 def test_critics_from_another_run_bring_the_memory_that_they_read(tmp_path):
     with unity_rl.open_env("hallway", in_process=True) as env:
         source = train(env, make(env, "ppo", memory=SMALL), 300)
-        source.save(Saver(RunFolder(tmp_path), None))
+        source.checkpoint(Saver(RunFolder(tmp_path), None))
         RunFolder(tmp_path).describe({}, [], {})
         started = make(env, "ppo", memory=SMALL, init_critics=str(tmp_path))
     assert_close(*(agent.trainers[0].algorithm.actors[0].memory.state_dict() for agent in (source, started)))

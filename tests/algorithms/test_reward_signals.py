@@ -178,7 +178,7 @@ def test_a_loaded_agent_goes_on_bit_for_bit(algo, scene, settings, tmp_path):
     folder, extras = RunFolder(tmp_path / "run"), every_extra(record_scene(scene, tmp_path))
     with unity_rl.open_env(scene, in_process=True, num_areas=4) as env:
         original = train(env, make(env, algo, **extras, **settings), 250)
-        original.save(Saver(folder, None))
+        original.checkpoint(Saver(folder, None))
     trainer = original.trainers[0]  # it meets a new player too, whose ids must not get the slots that the old one's had
     trainer.slots, trainer._writer = SlotAssignment(trainer.team), RowWriter(trainer.team, trainer.buffer)
     trainer._group_rewards = GroupRewards()

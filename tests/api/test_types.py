@@ -26,7 +26,7 @@ def test_every_public_name_has_a_type(tmp_path):
     printed = subprocess.run(
         [*command, f"--cache-dir={tmp_path}"], cwd=Path(__file__).parents[2], capture_output=True, text=True
     ).stdout
-    assert len(re.findall(r'Revealed type is "def \((?!\*Any)', printed)) == len(unity_rl.__all__), printed
+    assert len(re.findall(r'Revealed type is "def (?:\[.*?\] )?\((?!\*Any)', printed)) == len(unity_rl.__all__), printed
 
 
 def test_the_version_is_printed_without_torch():

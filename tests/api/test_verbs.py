@@ -67,7 +67,9 @@ def frames(path):
 
 
 def test_a_run_leaves_its_folder(ball):
-    assert {path.name for path in ball.path.iterdir()} - {".lock", "run.json"} == {
+    assert {path.name for path in ball.path.iterdir()} - {".lock", "run.json", "status.json"} == {
+        "history",
+        "measures.csv",
         *("Ball.onnx", "config.yaml", "metrics.csv", "rewards.png", "episode.gif"),
         *("tensorboard", "logs", "final", "checkpoints"),
     }

@@ -99,7 +99,7 @@ def test_a_failing_export_costs_only_the_models(monkeypatch, tmp_path, caplog):
     with monkeypatch.context() as patch, pytest.raises(RunError, match=r"no such operator.*weights are saved"):
         patch.setattr(TeamTrainer, "export", failing)
         train(patch, tmp_path, Unruly(("Bad", "Good")), 1200, {"eval.every": 400, "run.checkpoint_seconds": 0.1})
-    assert saved_steps(tmp_path / "run") >= 1200 and caplog.text.count("no such operator") == 2
+    assert saved_steps(tmp_path / "run") >= 1200 and caplog.text.count("no such operator") == 3
     good = (tmp_path / "run/Good.onnx").read_bytes()
     assert [path.name for path in unity_rl.export(tmp_path / "run")] == ["Bad.onnx", "Good.onnx"]
     assert (tmp_path / "run/Good.onnx").read_bytes() == good

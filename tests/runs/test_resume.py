@@ -65,7 +65,7 @@ def test_a_loaded_agent_goes_on_bit_for_bit(algo, scene, settings, tmp_path):
         original = unity_rl.make_agent(env, algo, steps=5000, settings=chosen)
         for _ in range(3):  # several saves, so that replay is pieced together from segments and has wrapped round
             play(env, original, 11)
-            original.save(saver)
+            original.checkpoint(saver)
 
     def go_on(make):
         with unity_rl.open_env(scene, seed=7, in_process=True, num_areas=areas) as env:

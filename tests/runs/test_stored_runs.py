@@ -14,6 +14,7 @@ from tests.stored.make_runs import RUNS, STEPS
 from unity_rl.onnx_export.model import Model
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
+from unity_rl.settings.section import overlaid
 from unity_rl.training.saving import load_trainers
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -64,7 +65,7 @@ def test_a_stored_run_exports_evaluates_and_resumes(name):
     after = checkpoints.newest(RunFolder(run.path)).state
     assert run.stopped_because == "steps done" and after["format"] > before["format"]
     for old, new in zip(before["squads"], after["trainers"], strict=True):
-        assert new["settings"].items() >= old["settings"].items()
+        assert overlaid(new["settings"], old["settings"]) == new["settings"]
         assert not new["settings"]["residual"] and not new["settings"].get("bins")
         assert new["counters"]["updates"] > old["counters"]["updates"] > 0
         assert sum(new["written"]) >= sum(old["written"]) + STEPS // 8 * (name != "inverse-q")

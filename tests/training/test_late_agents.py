@@ -62,7 +62,7 @@ def test_replay_that_grew_between_checkpoints_resumes_whole(tmp_path):
     env, folder = Crowd(3, 50), RunFolder(tmp_path)
     agent, saver = make(env, "ddpg", replay="per_agent"), Saver(folder, None)
     for steps in (20, 200):
-        train(env, agent, steps).save(saver)
+        train(env, agent, steps).checkpoint(saver)
     kept, resumption = (
         agent.trainers[0].buffer,
         Resumption(checkpoints.Checkpoint(checkpoints.numbered(folder)[0]), load_config()),

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -65,8 +66,8 @@ def record(
         if not (make_rival and against):
             return record_gif(players, make_policy(players), config.gif, path, episodes, above)
         list(islice(survey(players, players.reset(), config.run.seed), TEAM_EXCHANGES))
+        sides = require_match(players, partial(make_policy, players), partial(make_rival, players))
         own, rival = make_policy(players), make_rival(players)
-        sides = require_match(players, own, rival)
         playable = {name: spec for name, spec in players.brains.items() if side_of(name) in sides}
         followed = choose_view(playable, config.gif)[0].name
         match, gif = match_on(side_of(followed), own, rival), config.gif.model_copy(update={"brain": followed})

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
@@ -63,9 +63,9 @@ class Course:
             return True
         return False if len(self.stretches) >= 2 else None
 
-    def always(self, *tags: str) -> tuple[float, float]:
+    def always(self, tag: str) -> tuple[float, float]:
         """The least and the most of a figure's latest values; NaN until there are enough."""
-        values = next((own for tag in tags if len(own := self.figures.get(tag, ())) == 3), [math.nan])
+        values = own if len(own := self.figures.get(tag, ())) == 3 else [math.nan]
         return min(values), max(values)
 
 
@@ -131,7 +131,8 @@ def _entropy(name: str, evidence: Evidence, course: Course, stalled_early: bool)
 
 
 def _values(name: str, evidence: Evidence, course: Course, learner: Learner) -> Iterator[Finding]:
-    least, most = course.always("Policy/Extrinsic Value Estimate", "Policy/Extrinsic Value")
+    estimates = [course.figures.get(f"Policy/Extrinsic Value{ending}", ()) for ending in ("", " Estimate")]
+    value = max((median(map(abs, own)) for own in estimates if len(own) == 3), default=0)
     reward = max(map(abs, evidence.rewards))
     entropy = np.nan_to_num(np.abs(course.always("Policy/Entropy"))).max()
     temperature = np.nan_to_num(
@@ -140,7 +141,7 @@ def _values(name: str, evidence: Evidence, course: Course, learner: Learner) -> 
     possible = (learner.reward_weight * max(reward, 0.1) + temperature * entropy * max(3 * reward, 1)) / max(
         1 - learner.gamma, 1e-4
     )
-    if (value := max(least, -most)) > 5 * possible:
+    if value > 5 * possible:
         yield Finding(
             "diverging_values",
             name,

@@ -76,15 +76,14 @@ def match_on(side: str, own: Policy, rival: Policy, openings: np.random.Generato
     return Match(own, rival, lambda brain: side_of(brain) != side, openings)
 
 
-def require_match(env: Env, own: Policy, rival: Policy) -> list[str]:
-    """The sides that `own` can play."""
-    sides = sorted({side_of(brain) for brain in env.brains})
-    if len(sides) < 2:
+def require_match(env: Env, make_own: Callable[[], Policy], make_rival: Callable[[], Policy]) -> list[str]:
+    """The sides that the first can play."""
+    if len(set(map(side_of, env.brains))) < 2:
         raise BadInputError(
             f"A match needs two teams, and the scene has only {', '.join(env.brains)}. Give the opposing agents "
             "different Team Ids in Behavior Parameters. `unity-rl ladder` plays partners together."
         )
-    if not (playable := playable_sides(env, own, rival)):
+    if not (playable := playable_sides(env, make_own(), make_rival())):
         raise BadInputError(
             f"The two do not make up a match of {', '.join(env.brains)}: one must have a model for each brain of a "
             "team, and the other for all the rest. Name each file after its behaviour."
@@ -103,7 +102,7 @@ def play_each_side(
     """Score one policy on each side that it can play while the rival plays all the others."""
     played = [
         run_evaluation(env, match_on(side, make_own(), make_rival(), openings), episodes, max_steps)
-        for side in require_match(env, make_own(), make_rival())
+        for side in require_match(env, make_own, make_rival)
     ]
     return Evaluation(
         {brain: score for one in played for brain, score in one.brains.items()},
