@@ -35,7 +35,9 @@ class Doctor(Callback):
         self._latest: Scalars = {}
         self._start, length = self.group.steps, self.group.counter.length
         self._every = min(max(length // FIGURES, 100), 2000)
-        self._visits = sorted({*(round(share * length) for share in SCENE_VISITS), DUE_DECISIONS, 4 * DUE_DECISIONS})
+        self._visits = sorted(
+            {*(math.ceil(share * length) for share in SCENE_VISITS), DUE_DECISIONS, 4 * DUE_DECISIONS}
+        )
         self._due, self._next_reading = min(round(DUE_SHARE * length), DUE_DECISIONS), self._start + self._every
         self._spared = Spared("The doctor may miss something; training goes on.")
 
@@ -92,6 +94,9 @@ class Doctor(Callback):
                 steady = not (config.curriculum or routing.regime_of(config, name).self_play) and len(sides) == 1
                 from_scratch = not (settings.init_actors or self._start)
                 improving = course.improving if steady and from_scratch else None
+                improving = improving or (
+                    None if group.progress() < DUE_SHARE else improving
+                )  # a slow start is no stall
                 circumstances[name] = Circumstances(due, settings.gamma, improving, from_scratch, not guided)
                 weight = math.inf if guided else max(rewards.extrinsic_strength, 1) * trainer.team.size
                 learner = Learner(
