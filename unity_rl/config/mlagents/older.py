@@ -21,7 +21,8 @@ _CONVERTED = (
 
 def modernised(values: Values, remarks: Remarks) -> Values:
     has_sections = values.keys() & {*Config.model_fields, *schema.File.model_fields}
-    if not has_sections and any(isinstance(own, Mapping) and "trainer" in own for own in values.values()):
+    names_trainers = any(isinstance(own, Mapping) and "trainer" in own for own in values.values())
+    if not has_sections and (names_trainers or "default" in values):
         return _from_trainer_config(values, remarks)
     if not isinstance(behaviors := values.get("behaviors"), Mapping):
         return values
