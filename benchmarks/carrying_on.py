@@ -97,10 +97,10 @@ def changed(options, folder, settings, scene=CarefulErrands):
     SCENES["changed"] = scene
     settings = settings | {"env.in_process": True, "eval.episodes": 240}
     for seed in options.seeds:
-        first = train("errands", 30_000, seed, folder, settings)
+        first = train("errands", 60_000, seed, folder, settings)
         wanted = 0.95 * first.scores["Errands?team=0"].mean
         until = settings | {"eval.every": 1000, "run.target_return": wanted}
-        runs = [train("changed", 30_000, seed, folder, until | start) for start in ({"run.initialize_from": first}, {})]
+        runs = [train("changed", 60_000, seed, folder, until | start) for start in ({"run.initialize_from": first}, {})]
         carried, fresh = (f"{run.steps:,} ({run.stopped_because})" for run in runs)
         print(
             f"{scene.__name__} seed {seed}: to {wanted:.3f}, {carried} steps carried on and {fresh} afresh", flush=True
