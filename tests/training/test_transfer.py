@@ -86,6 +86,10 @@ def test_sensors_match_by_name_and_stacked_values_by_their_place_in_a_frame():
 def test_copied_weights_act_as_before_whatever_the_new_inputs_show(algo, settings, tmp_path, caplog):
     old = brain(VectorSensor_size3=3, Buffer=(4, 2), Grid=(2, 5, 5))
     new = brain(ActionSpec(2, (4, 2)), Added=(1, 5, 5), Buffer=(4, 2), Grid=(2, 5, 5), Rays=2, VectorSensor_size5=5)
+    old, new = (
+        replace(spec, sensors=(*spec.sensors[:-1], replace(spec.sensors[-1], goal=algo == "td3")))
+        for spec in (replace(old, sensors=old.sensors[::-1]), new)
+    )
     first = shaken(train(env := Standing(old), make(env, algo, 100, **settings)))
     with caplog.at_level(logging.INFO):
         place = saved(first, tmp_path)
@@ -93,7 +97,7 @@ def test_copied_weights_act_as_before_whatever_the_new_inputs_show(algo, setting
     assert f"the critic is that of {place}" in caplog.text and "with its weights" in caplog.text
     now = replace(env.reset().brains["Cue"].decisions, allowed=np.ones((8, 6), bool))
     _, buffer, grid, _, vector = now.observations
-    before = Records.of(old, now.ids, [vector[:, :3], buffer, grid])
+    before = Records.of(old, now.ids, [grid, buffer, vector[:, :3]])
     was, kept = (
         agent.trainers[0].algorithm.actors[0].greedy(policy_inputs(spec, seen))
         for agent, spec, seen in ((first, old, before), (second, new, now))

@@ -154,12 +154,12 @@ class Encoder(nn.Module):
         ]
         widths += [(self._sensors[position], part.size) for position, part in self.parts.items()]
         ends, self.size = accumulate(width for _, width in widths), sum(width for _, width in widths)
-        self._goals = [
+        self.goals = [
             slice(end - width, end) for (own, width), end in zip(widths, ends, strict=True) if own.goal and width
         ]
         self.conditioning = None
-        if self._goals and settings.goal_conditioning == "hyper":
-            self.conditioning = GoalConditioning(self.size, sum(span.stop - span.start for span in self._goals))
+        if self.goals and settings.goal_conditioning == "hyper":
+            self.conditioning = GoalConditioning(self.size, sum(span.stop - span.start for span in self.goals))
             self.size += self.conditioning.size
 
     def forward(self, inputs: Mapping[str, Tensor], augment: bool = False) -> Tensor:
@@ -174,7 +174,7 @@ class Encoder(nn.Module):
         joined = torch.cat(features, dim=2) if self.parts else vector
         if self.conditioning is None:
             return joined
-        goal = torch.cat([joined[..., span] for span in self._goals], 2)
+        goal = torch.cat([joined[..., span] for span in self.goals], 2)
         return torch.cat([joined, self.conditioning.forward(joined, goal)], 2)
 
     def to_onnx(self, graph: Graph, vector: str | None, others: Mapping[int, str]) -> str:
@@ -191,5 +191,5 @@ class Encoder(nn.Module):
         joined = graph.concat([*plain, *(part.to_onnx(graph, others[at], vector) for at, part in self.parts.items())])
         if self.conditioning is None:
             return joined
-        goal = graph.concat([graph.columns(joined, span) for span in self._goals])
+        goal = graph.concat([graph.columns(joined, span) for span in self.goals])
         return graph.concat([joined, self.conditioning.to_onnx(graph, joined, goal)])

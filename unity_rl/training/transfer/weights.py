@@ -11,7 +11,8 @@ from unity_rl.algorithms.base import Algorithm
 from unity_rl.algorithms.ddpg.update import DDPG
 from unity_rl.algorithms.sac.update import SAC
 from unity_rl.networks.actor import Actor
-from unity_rl.networks.encoders import BufferEncoder
+from unity_rl.networks.conditioning import GoalConditioning
+from unity_rl.networks.encoders import BufferEncoder, Encoder
 from unity_rl.networks.memory import RecurrentActor
 from unity_rl.networks.own import OwnEncoder
 from unity_rl.spec import Array
@@ -55,10 +56,8 @@ def _senses(theirs: Actor, ours: Actor, matching: Matching) -> tuple[list[State]
         return None
     if matching.is_same:
         states, features = [part.state_dict() for part in theirs.senses], np.arange(theirs.feature_size)
-    elif (
-        old.conditioning
-        or new.conditioning
-        or any(isinstance(part, OwnEncoder) for part in (*old.parts.values(), *new.parts.values()))
+    elif (old.conditioning and not new.conditioning) or any(
+        isinstance(part, OwnEncoder) for part in (*old.parts.values(), *new.parts.values())
     ):
         return None
     else:
@@ -81,6 +80,8 @@ def _senses(theirs: Actor, ours: Actor, matching: Matching) -> tuple[list[State]
             state |= {f"sensor{position}.{name}": value for name, value in own.items()}
             start = old.vector_size + sum(other.size for at, other in old.parts.items() if at < before)
             parts.append(start + np.arange(part.size))
+        if new.conditioning:
+            parts.append(_condition(old, new, np.concatenate(parts), state))
         states, features = [state], np.concatenate(parts)
         if isinstance(theirs, RecurrentActor):
             memory = theirs.memory.state_dict()
@@ -88,6 +89,19 @@ def _senses(theirs: Actor, ours: Actor, matching: Matching) -> tuple[list[State]
             features = np.concatenate([features, old.size + np.arange(theirs.memory.width)])
     fitted = [state for state in map(_fitted, states, ours.senses) if state is not None]
     return (fitted, features) if len(fitted) == len(states) else None
+
+
+def _condition(old: Encoder, new: Encoder, features: Array, state: State) -> Array:
+    """Puts the old goal conditioning into `state`, and returns the old position of each of its features."""
+    if not old.conditioning:
+        return np.full(GoalConditioning.size, NEW)
+    was, now = (np.r_[tuple(encoder.goals)] for encoder in (old, new))
+    place = dict(zip(was.tolist(), range(len(was)), strict=True))
+    own = old.conditioning.state_dict()
+    own["embed.weight"] = _taken(own["embed.weight"], 1, features)
+    own["goal.weight"] = _taken(own["goal.weight"], 1, np.array([place.get(at, NEW) for at in features[now].tolist()]))
+    state |= {f"conditioning.{name}": value for name, value in own.items()}
+    return np.arange(old.size - GoalConditioning.size, old.size)
 
 
 def _with_choices(outputs: Tensor, leading: Array, matching: Matching) -> Tensor:
