@@ -8,7 +8,8 @@ import numpy as np
 from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records
 
 CHUNK_BYTES, CHUNK_ROWS = 2**24, 4096
-FIRST_ROWS, FIRST_BYTES = 4000, 2**24  # of observations, from when play is still nearly random
+FIRST_ROWS, FIRST_BYTES = 4000, 2**19  # of observations, from when play is still nearly random
+LEAST_FIRST_ROWS = 600
 TRACED_ROWS = 50_000
 NEAR_BOUND = 0.8  # leaves room for exploration noise
 
@@ -85,7 +86,7 @@ class Evidence:
         self._trace.append(
             np.stack([np.repeat([era for *_, era in pending], counts), ids, rewards, ended, truncated], 1)
         )
-        if traced < min(FIRST_ROWS, FIRST_BYTES // (4 * self._width + 1)):
+        if traced < max(min(FIRST_ROWS, FIRST_BYTES // (4 * self._width + 1)), LEAST_FIRST_ROWS):
             actions = np.zeros((len(ids), self.spec.actions.continuous + self.spec.actions.choices), np.float32)
             if chosen:
                 discrete = np.concatenate([taken.discrete for taken in chosen])
