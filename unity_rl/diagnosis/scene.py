@@ -12,6 +12,7 @@ from unity_rl.spec import Array
 LEAST_DECISIONS, LEAST_EPISODES = 200, 10
 LONG_EPISODE, ENDLESS = 100, 5000  # decisions without any end: suspect once the verdict is due, and at any time
 OUTLIER_RATIO, CERTAIN = 100, 5.5  # times the usual range; standard errors
+DENSE = 0.2  # the share of rewards that are not the usual one
 MOST_TESTED = 64  # observed values
 
 
@@ -39,7 +40,9 @@ def examine_scene(evidence: Mapping[str, Evidence], circumstances: Mapping[str, 
             found.append(_endless(name, longest))
         if not now.due or not len(rewards):
             continue
-        sensors = list(_constant_sensors(name, own, now))
+        # Where rewards are sparse, that is reason enough for a slow start.
+        stalled = now.improving is False and bool(np.mean(rewards != np.median(rewards)) > DENSE)
+        sensors = list(_constant_sensors(name, own, stalled))
         found += sensors
         if now.rewarded:
             found += _rewards(name, own, rewards, episodes, now)
@@ -120,7 +123,7 @@ def _dying_pays(name: str, usual: float, episodes: Episodes) -> Iterator[Finding
         )
 
 
-def _constant_sensors(name: str, evidence: Evidence, now: Circumstances) -> Iterator[Finding]:
+def _constant_sensors(name: str, evidence: Evidence, stalled: bool) -> Iterator[Finding]:
     for index, lowest in evidence.lowest.items():
         sensor, constant = evidence.spec.sensors[index], np.flatnonzero(lowest == evidence.highest[index])
         whole = 0 < len(constant) == lowest.size
@@ -135,7 +138,7 @@ def _constant_sensors(name: str, evidence: Evidence, now: Circumstances) -> Iter
                 "its targets.",
                 sensor.name,
                 () if whole else tuple(constant.tolist()),
-                harmless=not (whole or len(constant) >= lowest.size / 2 or now.improving is False),
+                harmless=not (whole or len(constant) >= lowest.size / 2 or stalled),
             )
 
 

@@ -1,6 +1,6 @@
 """SAC's settings."""
 
-from typing import Any
+from typing import Any, Self
 
 from unity_rl.settings.agent import (
     ActorCriticSettings,
@@ -29,6 +29,7 @@ BODY: dict[str, Any] = {
 BODY |= {"batch_size": 256, "horizon_share": 0.05}
 # With more joints, explored actions stray further from the policy's, which biases a long return more.
 MANY_JOINTED = {"min_n_step": 2, "noise_correlation": 0.0, "continuous_entropy": -1.0, "critic_layers": (256, 256)}
+DECAY_STEPS = 18_000  # over a run's steps, a weight decay whose whole effect is the same at any length
 # Its opponents are its past selves, so only varied choices show it the positions that a stranger will bring about.
 AGAINST_ITSELF = {"discrete_entropy": 0.6, "entropy_in_values": False, "actor_delay": 1, "actor_lr": 3e-3, "tau": 0.05}
 
@@ -94,3 +95,9 @@ class MASACSettings(SoftSettings, TeamReplaySettings):
 
     def _automatic(self, scale: Scale) -> dict[str, Any]:
         return super()._automatic(scale) | {"update_every": float(max(1, min(scale.agents, scale.steps // 7500, 32)))}
+
+    def scaled(self, scale: Scale) -> Self:
+        """A team that only chooses learns a short run's few episodes by heart, unless its weights decay."""
+        if scale.actions.continuous or "weight_decay" in self.model_fields_set:
+            return super().scaled(scale)
+        return super().scaled(scale).model_copy(update={"weight_decay": round(min(DECAY_STEPS / scale.steps, 0.3), 4)})
