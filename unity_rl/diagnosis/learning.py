@@ -122,7 +122,13 @@ def _entropy(name: str, evidence: Evidence, course: Course, stalled_early: bool)
             "The bonus for randomness outweighs the reward, so its actions are noise.",
             "Lower agent.temperature and the target entropy." if temperature else "Lower agent.entropy_bonus (beta).",
         )
-    if stalled_early and most < actions.continuous * (NORMAL_ENTROPY + math.log(NARROWEST)) + 0.01 * choosing:
+    temperatures = [own for tag, own in course.figures.items() if tag.endswith("Entropy Coeff")]
+    mending = any(own[-1] > own[0] for own in temperatures)  # SAC raises a low entropy by itself
+    if (
+        stalled_early
+        and not mending
+        and most < actions.continuous * (NORMAL_ENTROPY + math.log(NARROWEST)) + 0.01 * choosing
+    ):
         yield Finding(
             *("collapsed_entropy", name, f"Its entropy has collapsed, to {most:.3g}, before its return improved."),
             "It repeats the same actions, so it will find nothing better.",
