@@ -9,7 +9,7 @@ import pytest
 import unity_rl
 from tests.broken_scenes import CASES, IN_RANDOM_PLAY, PPO, Sound, findings_in_a_fifth
 from unity_rl.diagnosis.evidence import Evidence
-from unity_rl.diagnosis.learning import Learner, examine_learning
+from unity_rl.diagnosis.learning import Course, Learner, examine_learning
 from unity_rl.scenes import SCENES
 
 IN_PROCESS = {"env.in_process": True}
