@@ -55,7 +55,7 @@ MUTATIONS = {
     "proximal": [
         (PPO, "gae_lambda * discount", "gae_lambda + 0 * discount", "PPO: GAE without the discount"),
         (PPO, "following, position, -1)", ACROSS_ENDS, "PPO: GAE across an episode's end"),
-        (PPO, "clip=self.clip", "clip=1e9", "PPO: no clipping"),
+        (PPO, "advantages, self.clip)", "advantages, 1e9)", "PPO: no clipping"),
         (PPO, " - self.entropy_bonus * entropy", "", "PPO: no entropy bonus"),
     ],
     "inverse_q": [
