@@ -3,13 +3,15 @@
 import argparse
 import tempfile
 import time
+from pathlib import Path
 
 import unity_rl
+from benchmarks import racing
 from benchmarks.learning import alarms
 from tests import csharp
 from unity_rl.config.loading import parse_assignments
 
-STEPS = {"roller": 30_000, "corners": 3000, "pointer": 10_000, "dungeon": 60_000, "tictactoe": 30_000}
+STEPS = {"roller": 30_000, "corners": 3000, "pointer": 10_000, "dungeon": 60_000, "tictactoe": 30_000, "rays": 60_000}
 
 
 def measure(scene, player, seed, folder, overrides):
@@ -21,7 +23,7 @@ def measure(scene, player, seed, folder, overrides):
         losses = [csharp.losses_in_unity(player, brain, model) for brain in sorted(run.scores)]
         score = f"the seats lose {' and '.join(f'{share:.1%}' for share in losses)} against random play"
     else:
-        (score,) = csharp.score_in_unity(player, "--model", model, episodes=1000).values()
+        (score,) = csharp.score_in_unity(player, "--model", model, episodes=48 if scene == "rays" else 1000).values()
     print(
         f"{scene} seed {seed} {overrides or ''}: {score} in Unity's model runner, {seconds:.0f} CPU s{alarms(run)}",
         flush=True,
@@ -36,6 +38,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for scene in options.scenes:
-            player = csharp.build(scene, folder)
+            player = racing.build(scene, Path(folder))
             for seed in options.seeds:
                 measure(scene, player, seed, folder, parse_assignments(options.set))

@@ -21,12 +21,6 @@ log = logging.getLogger(__name__)
 _CPU = torch.device("cpu")
 
 
-@functools.cache
-def has_bfloat16() -> bool:
-    """Whether the processor multiplies in bfloat16 itself. Elsewhere that is slower than float32."""
-    return bool(torch.cpu._is_avx512_bf16_supported())
-
-
 def _read_images(specs: Iterable[BrainSpec]) -> bool:
     return any(spec.sensors[index].kind == "image" for spec in specs for index in spec.sensed)
 

@@ -1,8 +1,9 @@
 """What every algorithm shares: a team's actors, and when to update."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import torch
@@ -12,10 +13,12 @@ from unity_rl import plugins
 from unity_rl.algorithms.critic_input import CriticInput
 from unity_rl.algorithms.experience import Experience
 from unity_rl.algorithms.exploration import Deciding, SlotStates
-from unity_rl.algorithms.optimiser import Target
+from unity_rl.algorithms.optimiser import Optimiser, Target
 from unity_rl.algorithms.recurrence import recall, replayed_features
 from unity_rl.algorithms.terms import Losses, replaced_terms
 from unity_rl.algorithms.values import TDTarget, ValueHead
+from unity_rl.capture.recording import live
+from unity_rl.capture.replay import Captured
 from unity_rl.errors import BadInputError
 from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.experience.team import Role, Team
@@ -37,6 +40,7 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
 
     counters: tuple[str, ...] = ("updates",)
     loss_terms: tuple[str, ...] = ("value", "actor", "critic")  # those of `Losses` that it uses
+    update: Callable[..., Metrics]  # one step of the optimisers
     cloning_temperature = 1.0  # divides the actor's scores where they are taken for logits
 
     def __init__(self, team: Team, settings: SettingsT, experience: Experience) -> None:
@@ -85,7 +89,24 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
 
     @property
     def progress(self) -> float:
-        return self.experience.progress
+        return live(lambda: self.experience.progress)
+
+    @property
+    def reward_unit(self) -> float:
+        return live(lambda: self.experience.reward_scale.unit)
+
+    def rate_of(self, optimiser: Optimiser) -> float:
+        return live(lambda: optimiser.rate(self.progress))
+
+    @cached_property
+    def captured_update(self) -> Captured[Metrics]:
+        """Not with a user's code, which may read numbers that change; nor with sequences, whose shapes vary."""
+        settings = dict(self.settings)
+        in_torch = any(
+            settings.get(key) for key in ("memory", "losses", "sampler", "encoders", "actor_body", "critic_body")
+        )
+        is_ours = type(self).__module__.startswith(f"{__package__}.")
+        return Captured(self.update, is_ours and self.device.type == "cpu" and not in_torch)
 
     def make_actors(self, layers: Sequence[int], heads: Sequence[Head]) -> None:
         for role, head in zip(self.team.roles, heads, strict=True):
@@ -158,6 +179,11 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
     @abstractmethod
     def update(self, batch: Transitions) -> Metrics: ...
 
+    @property
+    def delay_is_over(self) -> bool:
+        """Whether this update does what only some do, such as moving a delayed actor."""
+        return False
+
     @classmethod
     def notes(cls, settings: ReplaySettingsT, role: Role) -> dict[str, tuple[int, ...]]:
         return {"memory": (memory.size,)} if (memory := getattr(settings, "memory", None)) else {}
@@ -212,7 +238,7 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
         due = int((max(self.experience.steps - (settings.warmup_steps or 0), 0) - self.answered) / every)
         for _ in range(due * settings.updates_per_round if self.experience.buffer.transitions else 0):
             self.updates += 1
-            metrics.append(self.update(self.sample()))
+            metrics.append(self.captured_update(self.sample(), phase=self.delay_is_over))
             if settings.sampler and self.experience.unreported is not None:
                 raise BadInputError("agent.sampler needs an algorithm whose update calls report_errors. Remove it.")
         self.answered += due * every if metrics else 0

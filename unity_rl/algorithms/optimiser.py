@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor, nn
 
+from unity_rl.capture.recording import deferred
 from unity_rl.settings.agent import AgentSettings
 
 
@@ -37,6 +38,7 @@ class Optimiser(nn.Module):
         norm: Tensor = torch.stack([gradient.norm() for gradient in self.gradients]).norm()
         return norm
 
+    @deferred
     def step(self, gradients: Sequence[Tensor], progress: float) -> None:
         vars(self)["gradients"] = gradients  # a module's attributes are slow to set
         contiguous = [gradient.contiguous() for gradient in gradients]  # the fused step reads raw memory
@@ -48,7 +50,7 @@ class Optimiser(nn.Module):
                 step.add_(self._one)
             torch._fused_adamw_(
                 *(self.trained, contiguous, self._means, self._squares, [], self._steps),
-                lr=self.rate(progress),
+                lr=self.rate(float(progress)),
                 beta1=0.9,
                 beta2=0.999,
                 weight_decay=self._settings.weight_decay,
@@ -83,6 +85,7 @@ class Target(nn.Module):
         outputs: Tensor = self.network.forward(*inputs)
         return outputs
 
+    @deferred
     @torch.no_grad()
     def follow(self, tau: float) -> None:
         for own, online in self._pairs:

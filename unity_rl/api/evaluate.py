@@ -3,16 +3,14 @@
 import logging
 from collections.abc import Mapping
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.opening import open_players
 from unity_rl.errors import BadInputError
-from unity_rl.evaluation.matches import TEAM_EXCHANGES, play_each_side
+from unity_rl.evaluation.matches import meet_teams, play_each_side
 from unity_rl.evaluation.scores import Evaluation, run_evaluation
 from unity_rl.evaluation.sources import FINAL_NEEDS_RUN, Source, at_real_speed, config_for, policy_maker, split_source
-from unity_rl.evaluation.survey import survey
 from unity_rl.files import PathLike
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.reporting.console import speaking
@@ -62,7 +60,7 @@ def evaluate(
         agents = players.reset().decision_count
         cap = max_steps or DECISIONS_PER_EPISODE * max(episodes, agents)
         if make_rival:
-            list(islice(survey(players, players.reset(), config.run.seed), TEAM_EXCHANGES))
+            meet_teams(players, config.run.seed)
             evaluation = play_each_side(
                 players, partial(make_policy, players), partial(make_rival, players), episodes, cap
             )

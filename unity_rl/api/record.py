@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,8 @@ from unity_rl.adapters.opening import open_players
 from unity_rl.errors import BadInputError
 from unity_rl.evaluation.demos import record_episodes
 from unity_rl.evaluation.gifs import Recording, choose_view, record_gif, with_camera
-from unity_rl.evaluation.matches import TEAM_EXCHANGES, match_on, require_match
+from unity_rl.evaluation.matches import match_on, meet_teams, require_match
 from unity_rl.evaluation.sources import Savable, Source, at_real_speed, config_for, policy_maker, split_source
-from unity_rl.evaluation.survey import survey
 from unity_rl.files import PathLike, user_path
 from unity_rl.reporting.console import speaking
 from unity_rl.spec import side_of
@@ -65,7 +63,7 @@ def record(
     with speaking(), open_players(at_real_speed(with_camera(watched), settings), config.run.seed) as players:
         if not (make_rival and against):
             return record_gif(players, make_policy(players), config.gif, path, episodes, above)
-        list(islice(survey(players, players.reset(), config.run.seed), TEAM_EXCHANGES))
+        meet_teams(players, config.run.seed)
         sides = require_match(players, partial(make_policy, players), partial(make_rival, players))
         own, rival = make_policy(players), make_rival(players)
         playable = {name: spec for name, spec in players.brains.items() if side_of(name) in sides}

@@ -1,12 +1,14 @@
 """Plays two policies against each other, or together."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
 from unity_rl.adapters.base import Env
 from unity_rl.errors import BadInputError
 from unity_rl.evaluation.scores import Evaluation, run_evaluation
+from unity_rl.evaluation.survey import survey
 from unity_rl.experience.slots import SlotAssignment
 from unity_rl.experience.team import Role, Team
 from unity_rl.onnx_export.model import Model
@@ -14,6 +16,11 @@ from unity_rl.onnx_export.policy import Policy
 from unity_rl.spec import Actions, Step, side_of
 
 TEAM_EXCHANGES = 10  # of random play, in which a team that moves second appears
+
+
+def meet_teams(env: Env, seed: int) -> None:
+    """Afterwards `env.brains` holds every team's."""
+    list(islice(survey(env, env.reset(), seed), TEAM_EXCHANGES))
 
 
 class Match:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from unity_rl.hardware import has_bfloat16
-from unity_rl.networks.mlp import MLP
 from unity_rl.networks.own import make_body
 from unity_rl.settings.agent import AgentSettings
 
@@ -17,10 +15,6 @@ class Critic(nn.Module):
         self._twins = [
             make_body(getattr(settings, "critic_body", None), sizes, settings, copies, 0.1) for _ in range(twins)
         ]
-        for twin in (
-            own for own in self._twins if isinstance(own, MLP)
-        ):  # no export reads a critic, and its inputs and outputs stay exact
-            twin.coarse = has_bfloat16()
         self.twins = nn.ModuleList(self._twins)
 
     def forward(self, views: Tensor) -> Tensor:

@@ -16,14 +16,10 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-COARSE_FROM = 128 * 256 * 256  # multiplications in a product, below which converting costs more than it saves
-
-
 class MLP(nn.Module):
     def __init__(self, sizes: Sequence[int], settings: AgentSettings, copies: int = 1, output_scale: float = 1.0):
         super().__init__()
         self.copies = copies
-        self.coarse = False  # whether large products between hidden layers may be in bfloat16
         self._layer_norm, self._activation, self._residual = settings.layer_norm, settings.activation, settings.residual
         self._layers = []  # a plain list: reading parameters through the module costs more than a small product
         stack = (copies,) if copies > 1 else ()
@@ -40,10 +36,7 @@ class MLP(nn.Module):
         activate, product = ACTIVATIONS[self._activation], torch.baddbmm if self.copies > 1 else torch.addmm
         x = x.reshape(self.copies, -1, x.shape[-1]) if self.copies > 1 else x.flatten(0, -2)
         for index, (weight, bias) in enumerate(self._layers[:-1]):
-            if self.coarse and index and x.is_cpu and x.numel() * weight.shape[-1] >= COARSE_FROM:
-                y = product(bias.bfloat16(), x.bfloat16(), weight.bfloat16()).to(x.dtype)
-            else:
-                y = product(bias, x, weight)
+            y = product(bias, x, weight)
             y = activate(torch.layer_norm(y, y.shape[-1:]) if self._layer_norm else y)
             x = x + y if self._skips(index) else y
         return x

@@ -127,7 +127,7 @@ class ConcatenatedView(TeamView):
         own = np.stack([np.isin(view, block) for view, block in zip(sources, blocks, strict=True)])
         self.register_buffer("sources", torch.from_numpy(sources).flatten(), persistent=False)
         for name, positions in zip(("own_slots", "own_columns"), own.nonzero(), strict=True):
-            self.register_buffer(name, torch.from_numpy(positions), persistent=False)
+            self.register_buffer(name, torch.tensor(positions), persistent=False)
         self.register_buffer(
             "identity", torch.cat([torch.zeros(1), torch.eye(self.slots).flatten()])[:, None], persistent=False
         )

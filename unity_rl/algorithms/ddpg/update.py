@@ -51,6 +51,10 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
         continuous = (head.squash(head.mean(outputs)).cpu().numpy() + noise).clip(-1, 1)
         return Actions(continuous, head.draw_choices(outputs, allowed).cpu().numpy())
 
+    @property
+    def delay_is_over(self) -> bool:
+        return self.updates % self.settings.policy_delay == 0
+
     def update(self, batch: Transitions) -> Metrics:
         settings, now, then = self.settings, batch.now, batch.then
 
@@ -66,7 +70,7 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
         self.critic_optimiser.descend(critic_loss, self.progress)
         metrics: Metrics = {"Losses/Value Loss": critic_loss.detach()}
 
-        if self.updates % settings.policy_delay == 0:
+        if self.delay_is_over:
             features = [role.detach() for role in features]  # only the critic's loss trains the encoders
             outputs = [actor.body.forward(role) for actor, role in zip(self.actors, features, strict=True)]
             actions = self._relaxed_actions(outputs, now)
@@ -79,8 +83,8 @@ class DDPG(OffPolicyAlgorithm[DDPGSettings]):
             self.actor_optimiser.descend(self.losses.actor(self, now, actor_loss), self.progress)
             self.follow_targets(settings.tau)
             metrics["Losses/Policy Loss"] = actor_loss.detach()
-            metrics["Policy/Extrinsic Value Estimate"] = target.mean.mean() * self.experience.reward_scale.unit
-            metrics["Policy/Learning Rate"] = self.actor_optimiser.rate(self.progress)
+            metrics["Policy/Extrinsic Value Estimate"] = target.mean.mean() * self.reward_unit
+            metrics["Policy/Learning Rate"] = self.rate_of(self.actor_optimiser)
         return metrics
 
     def _saturation(self, actor: Actor, outputs: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from unity_rl.algorithms.exploration import Deciding, SlotNoise, linear_schedule
 from unity_rl.algorithms.optimiser import Optimiser, Target
 from unity_rl.algorithms.recurrence import replayed_features
 from unity_rl.algorithms.values import ValueHead
+from unity_rl.capture.recording import live
 from unity_rl.errors import BadInputError
 from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.networks.actor import as_actions
@@ -52,6 +53,10 @@ class DQN(OffPolicyAlgorithm[DQNSettings]):
         greedy, exploring = as_actions(*head.greedy(outputs, allowed)), torch.special.ndtr(noise[:, :1]) < self.epsilon
         return Actions(greedy.continuous, np.where(exploring, random, greedy.discrete))
 
+    @property
+    def delay_is_over(self) -> bool:
+        return self.updates % (self.settings.target_period or 1) == 0
+
     def update(self, batch: Transitions) -> Metrics:
         settings, network, head, first = self.settings, self.actors[0].body, self.actors[0].head, self.values.size
 
@@ -73,13 +78,13 @@ class DQN(OffPolicyAlgorithm[DQNSettings]):
 
         if settings.target_period is None:
             self.follow_targets(settings.tau)
-        elif self.updates % settings.target_period == 0:
+        elif self.delay_is_over:
             self.follow_targets(1.0)
         return {
             "Losses/Value Loss": loss.detach(),
-            "Policy/Extrinsic Value Estimate": target.mean.mean() * self.experience.reward_scale.unit,
-            "Policy/Epsilon": self.epsilon,
-            "Policy/Learning Rate": self.optimiser.rate(self.progress),
+            "Policy/Extrinsic Value Estimate": target.mean.mean() * self.reward_unit,
+            "Policy/Epsilon": live(lambda: self.epsilon),
+            "Policy/Learning Rate": self.rate_of(self.optimiser),
         }
 
     def _target_features(self, moment: Moment) -> Tensor:

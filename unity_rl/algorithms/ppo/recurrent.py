@@ -25,10 +25,10 @@ class RecurrentPPO(PPO):
         assert settings.memory
         return super().notes(settings, role) | dict.fromkeys(("memory", "next_memory"), (settings.memory.size,))
 
-    def shuffle(self, links: Array) -> Array:
+    def minibatches(self, links: Array, size: int) -> list[Array]:
         """Whole sequences change places."""
         first, depth = chain_positions(cut_every(self._sequence_length, links))
-        return np.lexsort((depth, self.rng.permutation(len(links))[first]))
+        return np.array_split(np.lexsort((depth, self.rng.permutation(len(links))[first])), len(links) // size)
 
     def encode(self, moment: Moment, augment: bool = True) -> list[Tensor]:
         parts = zip(

@@ -4,7 +4,7 @@ MA-POCA (Cohen et al. 2021) measures a member's advantage from a counterfactual 
 what its teammates did, whatever it did itself.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from unity_rl.algorithms.base import Algorithm, Metrics
 from unity_rl.algorithms.exploration import Deciding, linear_schedule
 from unity_rl.algorithms.optimiser import Optimiser, descend_together
 from unity_rl.algorithms.ppo.settings import POCASettings, PPOSettings
+from unity_rl.capture.recording import deferred, live
 from unity_rl.experience.batches import Moment
 from unity_rl.experience.buffer import GOES_ON, cut_every
 from unity_rl.experience.team import Role
@@ -70,13 +71,12 @@ class PPO(Algorithm[PPOSettings]):
     @property
     def clip(self) -> float:
         start, fading = self.settings.clip, self.settings.clip_schedule == "linear"
-        return linear_schedule(start, min(start, 0.1), 1, self.progress * fading)
+        return live(lambda: linear_schedule(start, min(start, 0.1), 1, self.progress * fading))
 
     @property
     def entropy_bonus(self) -> float:
-        return self.settings.entropy_bonus * (
-            1 - self.experience.furthest * (self.settings.entropy_schedule == "linear")
-        )
+        fading = self.settings.entropy_schedule == "linear"
+        return live(lambda: self.settings.entropy_bonus * (1 - self.experience.furthest * fading))
 
     @classmethod
     def notes(cls, settings: PPOSettings, role: Role) -> dict[str, tuple[int, ...]]:
@@ -95,19 +95,21 @@ class PPO(Algorithm[PPOSettings]):
         )
 
     def learn(self) -> list[Metrics]:
-        if self.experience.buffer.transitions < max((self.settings.rollout_size or 0) // self.team.size, 1):
+        least = max((self.settings.rollout_size or 0) // self.team.size, 1)
+        if self.experience.buffer.transitions < least:
             return []
         rows, links, advantages, returns = self._take_rollout()
-        metrics = []
+        metrics, size = [], least // max(least // self.batch_rows, 1)
         for _ in range(max(round(self.settings.epochs * self.settings.effort_factor**0.5), 1)):
-            for chosen in np.array_split(self.shuffle(links), max(len(rows) // self.batch_rows, 1)):
+            for chosen in self.minibatches(links, size):
                 self.updates += 1
-                at = upload(chosen, self.device)
-                metrics.append(
-                    self.update(self.experience.batcher.moment(rows[chosen]), advantages[:, at], returns[:, at])
-                )
-        metrics[-1] |= self._diagnostics()
-        return metrics
+                at, batch = upload(chosen, self.device), self.experience.batcher.moment(rows[chosen])
+                metrics.append(self.captured_update(batch, advantages[:, at], returns[:, at]))
+        return [*metrics[:-1], metrics[-1] | self._diagnostics()]
+
+    @deferred
+    def _keep_for_diagnostics(self, log_ratio: Tensor, values: Tensor, returns: Tensor, batch: Moment) -> None:
+        self._latest = log_ratio, values, returns, batch
 
     def _diagnostics(self) -> Metrics:
         """Of a round's last update, by when the policy has moved the furthest. KL is Schulman's (2020) estimate."""
@@ -123,9 +125,9 @@ class PPO(Algorithm[PPOSettings]):
             "Policy/Explained Variance": 1 - unexplained / all_variance.clamp(min=1e-8),
         }
 
-    def shuffle(self, links: Array) -> Array:
-        """The order of a rollout's rows in one epoch."""
-        return self.rng.permutation(len(links))
+    def minibatches(self, links: Array, size: int) -> Iterable[Array]:
+        """One epoch's rows. A capture serves one size, so a few rows at random are left out or used twice."""
+        return np.resize(self.rng.permutation(len(links)), (round(len(links) / size), size))
 
     @torch.no_grad()
     def _take_rollout(self) -> _Rollout:
@@ -199,7 +201,7 @@ class PPO(Algorithm[PPOSettings]):
 
         # One pass for all losses, since all train the encoders.
         descend_together([self.actor_optimiser, self.critic_optimiser], loss, self.progress)
-        self._latest = log_ratio.detach(), values.detach(), returns, batch
+        self._keep_for_diagnostics(log_ratio.detach(), values.detach(), returns, batch)
         return metrics | {
             "Losses/Policy Loss": actor_loss.detach(),
             "Losses/Value Loss": critic_loss.detach(),
@@ -207,5 +209,5 @@ class PPO(Algorithm[PPOSettings]):
             "Policy/Epsilon": self.clip,
             "Policy/Beta": self.entropy_bonus,
             "Policy/Extrinsic Value Estimate": self.value_scale.restore(returns.mean()),
-            "Policy/Learning Rate": self.actor_optimiser.rate(self.progress),
+            "Policy/Learning Rate": self.rate_of(self.actor_optimiser),
         }

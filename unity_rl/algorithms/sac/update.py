@@ -18,6 +18,7 @@ from unity_rl.algorithms.exploration import Deciding, SlotNoise, linear_schedule
 from unity_rl.algorithms.optimiser import Optimiser, Target
 from unity_rl.algorithms.sac.settings import SoftSettings
 from unity_rl.algorithms.values import ValueHead
+from unity_rl.capture.recording import live
 from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.hardware import upload
 from unity_rl.networks.actor import as_actions
@@ -60,6 +61,10 @@ class SAC(OffPolicyAlgorithm[SoftSettings]):
     def held_parameters(self, role: int) -> list[nn.Parameter]:
         return [*super().held_parameters(role), self.temperatures[role]]
 
+    @property
+    def delay_is_over(self) -> bool:
+        return self.updates % self.settings.actor_delay == 0
+
     def update(self, batch: Transitions) -> Metrics:
         settings, now, then = self.settings, batch.now, batch.then
 
@@ -82,7 +87,7 @@ class SAC(OffPolicyAlgorithm[SoftSettings]):
         self.follow_targets(settings.tau)
         metrics: Metrics = {"Losses/Value Loss": critic_loss.detach()}
 
-        if self.updates % settings.actor_delay == 0:
+        if self.delay_is_over:
             features = [role.detach() for role in features]  # only the critic's loss trains the encoders
             draws = self._draw(features, now)
             actions = [draw.actions for draw in draws]
@@ -94,11 +99,11 @@ class SAC(OffPolicyAlgorithm[SoftSettings]):
             entropy = self._tune_temperatures(draws, now)
             metrics |= {
                 "Losses/Policy Loss": actor_loss.detach(),
-                "Policy/Extrinsic Value": target.mean.mean() * self.experience.reward_scale.unit,
+                "Policy/Extrinsic Value": target.mean.mean() * self.reward_unit,
                 "Policy/Entropy": entropy.sum(1).mean(),
                 "Policy/Continuous Entropy Coeff": self.temperatures[0].detach()[0].exp(),
                 "Policy/Discrete Entropy Coeff": self.temperatures[0].detach()[1].exp(),
-                "Policy/Learning Rate": self.actor_optimiser.rate(self.progress),
+                "Policy/Learning Rate": self.rate_of(self.actor_optimiser),
             }
         return metrics
 
@@ -171,16 +176,14 @@ class SAC(OffPolicyAlgorithm[SoftSettings]):
 
     def _target_entropy(self, head: Head, allowed: Tensor) -> Tensor:
         """The discrete target is a share of the most that the masks leave possible, so it can always be met."""
-        wanted = torch.zeros(*allowed.shape[:-1], 2, device=self.device)
-        settings = self.settings
-        wanted[..., 0] = self._falling(settings.entropy_start, settings.continuous_entropy) * head.actions.continuous
+        settings, blank = self.settings, torch.zeros(allowed.shape[:-1], device=self.device)
+        continuous = self._falling(settings.entropy_start, settings.continuous_entropy) * head.actions.continuous
         share = self._falling(settings.discrete_entropy_start, settings.discrete_entropy)
-        for span in head.spans:
-            wanted[..., 1] += share * allowed[..., span].sum(-1).log()
-        return wanted
+        most = sum((allowed[..., span].sum(-1).log() for span in head.spans), blank)
+        return torch.stack([blank + continuous, share * most], -1)
 
     def _falling(self, start: float | None, final: float) -> float:
-        return linear_schedule(final if start is None else start, final, 1, self.experience.furthest)
+        return live(lambda: linear_schedule(final if start is None else start, final, 1, self.experience.furthest))
 
 
 def _sampled(head: Head, actions: Tensor) -> Tensor:

@@ -1,0 +1,145 @@
+"""Runs either trainer against an executable, and gives each exported model's time and score.
+
+It needs Linux, for the network namespace that keeps mlagents-learn's server off other interfaces.
+"""
+
+import contextlib
+import json
+import re
+import shutil
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import psutil
+import yaml
+
+import unity_rl
+from benchmarks.carrying_on import ISOLATED
+from benchmarks.players import body
+from tests import csharp
+from unity_rl.evaluation.matches import meet_teams, play_each_side
+from unity_rl.evaluation.play import play
+from unity_rl.evaluation.scores import run_evaluation
+from unity_rl.evaluation.sources import policy_maker
+from unity_rl.evaluation.survey import at_random
+from unity_rl.onnx_export.weakening import weakened
+from unity_rl.scenes import SCENES
+
+BODIES = ("Hopper", "Ant", "HalfCheetah")
+SCORING_SEED = 999
+
+
+class Export(NamedTuple):
+    seconds: float  # since the launch
+    cpu_seconds: float  # of the trainer and the player
+    steps: int
+    score: float
+
+
+class Curve(NamedTuple):
+    random: float
+    exports: list[Export]
+
+
+def add_peer_options(parser):
+    parser.add_argument("--configs", type=Path, default=Path("ml-agents/config"), help="of Unity's repository")
+    parser.add_argument("--mlagents-learn", type=Path, default=Path("peers/mlagents/bin/mlagents-learn"))
+    parser.add_argument("--kept", type=Path, help="a folder for mlagents-learn's curves, which are then not run again")
+
+
+def build(scene, folder):
+    if scene in SCENES:
+        return unity_rl.player(scene, folder / scene)
+    own = Path(__file__).with_name("players") / f"{scene}.cs"
+    return body.build(scene, folder) if scene in BODIES else csharp.build(own if own.exists() else scene, folder)
+
+
+def _cpu_seconds(trainer):
+    return sum(sum(process.cpu_times()[:2]) for process in [trainer, *trainer.children(recursive=True)])
+
+
+def _exports(command, folder, pattern, limit):
+    """Each model as it appears, until both the clock and the CPU time are past the limit."""
+    began, found, cpu = time.time(), {}, 0
+    with (folder / "output.txt").open("w") as output:
+        trainer = psutil.Popen([*ISOLATED, *map(str, command)], cwd=folder, stdout=output, stderr=output)
+    try:
+        while (status := trainer.poll()) is None and min(time.time() - began, cpu) < limit:
+            time.sleep(0.5)
+            with contextlib.suppress(OSError, psutil.Error):  # a process or a model can go at any time
+                cpu = max(cpu, _cpu_seconds(trainer))
+                for file in set(folder.glob(pattern)) - found.keys():
+                    if time.time() - (written := file.stat().st_mtime) > 0.2:
+                        steps = int(re.findall(r"\d+", str(file.relative_to(folder)))[-1])
+                        found[file] = written - began, cpu, steps, Path(shutil.copy(file, folder / f"{steps}.onnx"))
+    finally:
+        with contextlib.suppress(psutil.Error):
+            for process in [*trainer.children(recursive=True), trainer]:
+                process.kill()
+    assert status in (None, 0) and found, (folder / "output.txt").read_text()
+    return sorted(found.values())
+
+
+def _curve(player, exports, episodes, sample, self_play, enough=None):
+    """Under self-play, a model plays each side against random actions. Scoring ends at a score that is `enough`."""
+    first = exports[0][-1]
+    (random := first.with_name("random.onnx")).write_bytes(weakened(first.read_bytes(), 1.0))
+    with unity_rl.open_env(player, seed=SCORING_SEED) as env:
+        meet_teams(env, SCORING_SEED)
+
+        def score(model):
+            policy = partial(policy_maker(model, sample, False, self_play), env)
+            if self_play:
+                rival = partial(policy_maker(random, True, False, True), env)
+                played = play_each_side(env, policy, rival, episodes, 10**7)
+            else:
+                played = run_evaluation(env, policy(), episodes, 10**7)
+            return fmean(own.mean for own in played.brains.values())
+
+        curve = Curve(score(random), [])
+        for *when, model in exports:
+            curve.exports.append(Export(*when, score(model)))
+            if enough is not None and curve.exports[-1].score >= enough:
+                break
+    return curve
+
+
+def their_curve(player, file, interval, episodes, seed, limit, options):
+    """mlagents-learn with one of Unity's files, exporting every `interval` steps. Its models sample, as in Unity."""
+    kept = options.kept and options.kept / f"{player.stem}-{Path(file).parent}-{seed}-{limit:.0f}.json"
+    if kept and kept.exists():
+        random, exports = json.loads(kept.read_text())
+        return Curve(random, [Export(*own) for own in exports])
+    (settings,) = yaml.safe_load((options.configs / file).read_text())["behaviors"].values()
+    settings |= {"checkpoint_interval": interval, "keep_checkpoints": 1000}
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "file.yaml").write_text(yaml.safe_dump({"default_settings": settings}))
+        command = [options.mlagents_learn.absolute(), "file.yaml", "--env", player, "--seed", seed]
+        exports = _exports(command, Path(scratch), "results/*/*/*.onnx", limit)
+        curve = _curve(player, exports, episodes, True, "self_play" in settings)
+    if kept:
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        kept.write_text(json.dumps(curve))
+    return curve
+
+
+def our_curve(player, flags, episodes, seed, limit, enough=None):
+    """The models are those of the run's history."""
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "unity_rl", "train", "--env", player, "--seed", seed, *flags]
+        exports = _exports(command, Path(scratch), "models/*/history/*/*.onnx", limit)
+        return _curve(player, exports, episodes, None, "--self-play" in flags, enough)
+
+
+def players_seconds(player, steps):
+    """What the player and the wire alone need for that many decisions, which no trainer can beat."""
+    began, done = time.time(), 0
+    with unity_rl.open_env(player) as env:
+        for exchange in play(env, at_random(env, 0)):
+            if (done := done + exchange.step.decision_count) >= steps:
+                return time.time() - began

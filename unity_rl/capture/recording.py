@@ -1,0 +1,200 @@
+"""Records the operators of one call, and turns them into steps that can be replayed."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, cast
+
+import torch
+from onnx import NodeProto
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from unity_rl.capture.graph import Graph, Session, Value, needed_for
+from unity_rl.capture.operators import DECOMPOSITIONS, TRANSLATIONS
+
+Step = Callable[[], object]
+_RANDOM = ("rand_like", "randn_like")
+_SHAPE_ONLY = ("zeros_like", "ones_like", "new_zeros", "new_ones", "new_empty_strided", "empty_like")
+_active: ContextVar["Recording | None"] = ContextVar("recording", default=None)
+
+
+class CannotCaptureError(Exception):
+    pass
+
+
+def live(read: Callable[[], float]) -> float:
+    """A number that changes from update to update. While one is recorded, a tensor stands in for it."""
+    recording = _active.get()
+    return cast(float, recording.live(read)) if recording else read()
+
+
+def deferred(change: Callable[..., None]) -> Callable[..., None]:
+    """For a function that changes tensors in place. A recording skips it, and each replay calls it in its turn."""
+
+    @functools.wraps(change)
+    def call(*arguments: Any) -> None:
+        if recording := _active.get():
+            recording.defer(change, arguments)
+        else:
+            change(*arguments)
+
+    return call
+
+
+def _place(tensor: Tensor) -> Hashable:
+    """Autograd hands a saved tensor back as another object, so tensors are known by where their values lie."""
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _buffer_like(tensor: Tensor) -> Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype)
+
+
+class Recording(TorchDispatchMode):
+    """The recorded call changes nothing: no weight, and not the random generator."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._graph = Graph()
+        self._values: dict[Hashable, Value] = {}
+        self._made: dict[int, list[Tensor]] = {}  # by storage; holding them also keeps their addresses from reuse
+        self._examples: dict[str, Tensor] = {}  # by value
+        self._buffers: dict[str, Tensor] = {}  # by value: the call's inputs, and the results that leave a session
+        self._inputs_drawn: list[Step] = []
+        self._stages: list[tuple[list[NodeProto], Step]] = []  # the nodes before each deferred call
+        self._results: set[str] = set()
+        self._is_paused = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # otherwise torch imports its compiler, which takes seconds
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        token = _active.set(self)
+        try:  # attention's fused kernel has no gradient in ONNX
+            with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH), self:
+                yield
+        finally:
+            _active.reset(token)
+
+    @contextlib.contextmanager
+    def _paused(self) -> Iterator[None]:
+        token, self._is_paused = _active.set(None), True
+        try:
+            yield
+        finally:
+            _active.reset(token)
+            self._is_paused = False
+
+    def live(self, read: Callable[[], float]) -> Tensor:
+        with self._paused():
+            tensor = torch.tensor(read(), dtype=torch.float64)
+            values = tensor.numpy()
+        self._inputs_drawn.append(lambda: values.fill(read()))
+        return tensor
+
+    def defer(self, change: Callable[..., None], arguments: Sequence[Any]) -> None:
+        with self._paused():
+            kept = self.kept(arguments)
+        self._stages.append((self._graph.nodes, functools.partial(change, *kept)))
+        self._graph.nodes = []
+
+    def kept(self, results: Any) -> Any:
+        """These, with each tensor replaced by one in which a replay leaves its value."""
+
+        def keep(tensor: Tensor) -> Tensor:
+            name = self._value(tensor).name
+            if name in self._graph.constants:
+                return self._graph.constants[name]
+            self._results.add(name)
+            return self._buffers.setdefault(name, _buffer_like(tensor))
+
+        return tree_map_only(Tensor, keep, results)
+
+    def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.overloadpacket.__name__
+        if self._is_paused or name in ("detach", "alias"):
+            return func(*args, **kwargs)
+        with self:  # autograd has taken apart the caller's composite operators, but not those of a decomposition
+            if name not in DECOMPOSITIONS and (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
+        if name in _RANDOM:  # drawn by torch, in the same order as without capture
+            noise = torch.full(args[0].shape, 0.5)
+            self._inputs_drawn.append(lambda: noise.copy_(func(*args, **kwargs)))
+            with self:
+                return noise.clone()
+        if name.endswith("_") and func._schema.is_mutable:
+            return self._overwrite(getattr(torch.ops.aten, name[:-1]), args, kwargs)
+        inputs = tree_map_only(Tensor, self._value, (args, kwargs))
+        names = {own.name for own in tree_leaves(inputs, lambda own: isinstance(own, Value)) if isinstance(own, Value)}
+        is_constant = name in _SHAPE_ONLY or names <= self._graph.constants.keys()
+        if name in DECOMPOSITIONS and not is_constant:
+            with self:
+                return DECOMPOSITIONS[name](*args, **kwargs)
+        if torch.Tag.nondeterministic_seeded in func.tags or not (is_constant or name in TRANSLATIONS):
+            raise CannotCaptureError(f"it uses {func}")
+        result = func(*args, **kwargs)
+        outputs = [own for own in tree_leaves(result) if isinstance(own, Tensor)]
+        if is_constant or not any(own.numel() for own in outputs):
+            made: str | Sequence[str] = [self._graph.constant(own, own.dtype) for own in outputs]
+        else:
+            made = TRANSLATIONS[name](self._graph, result, *inputs[0], **inputs[1])
+        for tensor, own in zip(outputs, [made] if isinstance(made, str) else made, strict=True):
+            self._name(tensor, own)
+        return result
+
+    def _overwrite(self, plain_form: Any, args: Any, kwargs: Any) -> Tensor:
+        target: Tensor = args[0]
+        if (
+            any(_storage(own) == _storage(target) for own in self._buffers.values())
+            or _storage(target) not in self._made
+        ):
+            raise CannotCaptureError(f"it changes an input in place, with {plain_form}")
+        with self:
+            result = plain_form(*args, **kwargs).to(target.dtype)
+        name = self._value(result).name
+        for view in self._made[_storage(target)]:
+            self._values.pop(_place(view), None)
+        self._name(target.copy_(result), name)
+        return target
+
+    def _name(self, tensor: Tensor, name: str) -> None:
+        """A weight's view is named anew each time, since a deferred call may have changed it."""
+        known = self._values.get(_place(tensor))
+        if tensor.numel() and not (known and known.name in self._buffers):
+            self._values[_place(tensor)] = Value(name, tuple(tensor.shape), tensor.dtype)
+            self._made.setdefault(_storage(tensor), []).append(tensor)
+            self._examples[name] = tensor
+
+    def _value(self, tensor: Tensor) -> Value:
+        if not tensor.numel():
+            return Value(self._graph.constant(tensor.detach(), tensor.dtype), tuple(tensor.shape), tensor.dtype)
+        if _place(tensor) not in self._values:
+            if _storage(tensor) in self._made or not tensor.is_contiguous():
+                raise CannotCaptureError("it reads a view of a tensor that has changed, or an input with gaps")
+            self._buffers[name := self._graph.new_name()] = tensor
+            self._values[_place(tensor)] = Value(name, tuple(tensor.shape), tensor.dtype)
+        return self._values[_place(tensor)]
+
+    def steps(self) -> list[Step]:
+        """From the last stage back, since a later one says what an earlier one must leave for it."""
+        steps, wanted, constants = list[Step](), set(self._results), self._graph.constants
+        for nodes, change in reversed([*self._stages, (self._graph.nodes, None)]):
+            steps += [change] if change else []
+            if outputs := wanted.intersection(name for node in nodes for name in node.output):
+                kept, read = needed_for(outputs, nodes)
+                wanted |= read
+                for name in read.difference(constants, self._buffers):
+                    self._buffers[name] = _buffer_like(self._examples[name])
+                stored = {name: constants[name] for name in sorted(read & constants.keys())}
+                bound = ({name: self._buffers[name] for name in sorted(own)} for own in (read - stored.keys(), outputs))
+                steps.append(Session(kept, stored, *bound))
+        return [*self._inputs_drawn, *reversed(steps)]
