@@ -47,7 +47,7 @@ def start(results, *arguments):
     """Where it can, it forks a process that has torch loaded, which saves seconds on each start."""
     (output := results / "output.txt").write_text("")
     context = multiprocessing.get_context("forkserver" if hasattr(os, "fork") else "spawn")
-    multiprocessing.set_forkserver_preload(["unity_rl.api.train", "unity_rl.cli.commands"])
+    multiprocessing.set_forkserver_preload(["unity_rl.api.train", "unity_rl.training.session", "unity_rl.cli.commands"])
     command = ["train", "--run-id", "run", "--results-dir", str(results), *arguments]
     trainer = context.Process(target=run_command, args=(command, output))
     trainer.start()

@@ -27,7 +27,7 @@ from .api.side_channels import (
     StatsSideChannel,
 )
 from .api.sweep import sweep
-from .api.train import Run, train
+from .api.train import train
 from .errors import BadInputError, RunError, UnityRLError
 from .experience.batches import Transitions
 from .experience.samplers import Replay, Sampler
@@ -37,6 +37,7 @@ from .reporting.sinks import Sink
 from .settings.agent import ReplaySettings, RolloutSettings, TeamReplaySettings
 from .settings.section import setting
 from .spec import Actions, BrainSpec, Step
+from .training.outcome import Run
 from .training.runner import Callback
 
 __version__: str

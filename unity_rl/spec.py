@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Constraints = Callable[[Sequence[Array]], Array]  # from each sensor's observations to the permitted choices
 Runtime = Literal["sentis", "barracuda", "legacy"]
 ImageOrder = Literal["hwc", "chw"]
 

@@ -16,7 +16,8 @@ from unity_rl.networks.normaliser import RewardScale
 from unity_rl.settings.agent import AgentSettings, ReplayMemorySettings
 from unity_rl.spec import Array
 
-LONGEST_REWARD_GAP = 5
+LONGEST_DELAY, GAP_SAMPLES = 5, 4096
+REWARDS_IN_HORIZON = 3
 LONGEST_RETURN, RETURN_SAMPLES = 200, 10_000  # in rows
 
 
@@ -51,7 +52,7 @@ class Experience:
     @property
     def reward_delay(self) -> int:
         """The steps to look ahead for what an action earns: more where rewards are sparse, or a fall ends episodes."""
-        return max(self.reward_gap, getattr(self.settings, "min_n_step", 1) * self.has_true_ends)
+        return max(min(self.reward_gap, LONGEST_DELAY), getattr(self.settings, "min_n_step", 1) * self.has_true_ends)
 
     @property
     def gamma(self) -> float:
@@ -67,9 +68,17 @@ class Experience:
             1 if self.settings.init_actors else min(2 * self.furthest, 1)
         )  # an earlier policy looks that far already
         scheduled = 1 - max(1 - start, 1e-4) ** (1 - grown) * max(1 - final, 1e-4) ** grown
-        share = 0.5 if self.has_true_ends or self.reward_gap > 1 else self.settings.horizon_share
-        stretched, called_for = 1 - (1 - scheduled) / self.reward_delay, 1 - 1 / max(share * self.longest_episode, 1)
+        stretched, called_for = 1 - (1 - scheduled) / self.reward_delay, 1 - 1 / max(self._useful_horizon, 1)
         return float(min(stretched, max(start, called_for), max(start, final)))
+
+    @property
+    def _useful_horizon(self) -> float:
+        """Where only a time limit ends episodes, looking past the next few rewards adds little but noise."""
+        most = 0.5 * self.longest_episode
+        if self.has_true_ends:
+            return most
+        next_rewards = REWARDS_IN_HORIZON * self.reward_gap if self.reward_gap > 1 else 0
+        return max(self.settings.horizon_share * self.longest_episode, min(next_rewards, most))
 
     def valued(self, rows: Array) -> Array:
         """Which slots of these rows count. An empty one would pass for a reward of 0."""
@@ -77,9 +86,9 @@ class Experience:
 
     def measure_reward_gap(self) -> None:
         """The steps between unusual rewards: 1 where they vary all the time, more where they are sparse or constant."""
-        rows = self.buffer.draw(512, self.rng)
+        rows = self.buffer.draw(GAP_SAMPLES, self.rng)
         rewards = self.buffer.columns["reward"][self.buffer.next[rows]][self.valued(rows)] * self.extrinsic_strength
-        self.reward_gap = round(1 / max(float(np.mean(rewards != np.median(rewards))), 1 / LONGEST_REWARD_GAP))
+        self.reward_gap = round(1 / max(float(np.mean(rewards != np.median(rewards))), 1 / GAP_SAMPLES))
 
     def rewards(self, rows: Array, following: Array) -> Array:
         """What each slot learns from between these rows and those that follow: the scene's reward and the signals'."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, user_path
+from unity_rl.onnx_export.importers import LEGACY_NOTE
 from unity_rl.plugins import allow
 from unity_rl.reporting.console import speaking
 from unity_rl.runs import checkpoints
@@ -24,10 +25,6 @@ PLAYS = {
     False: "In Unity the models take their best action, with no box to tick.",
     True: "In Unity the models sample their actions, as long as Deterministic Inference stays unticked.",
 }
-LEGACY_NOTE = (
-    "This run trained on a legacy build (ML-Agents 0.4 to 0.10), whose Unity package loads no ONNX file at all. "
-    "Upgrade the project: format 3 loads in ML-Agents 2.0 and later, and `export --format 2` in 1.0 and later."
-)
 
 
 def export(

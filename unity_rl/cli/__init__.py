@@ -1,5 +1,6 @@
 """The command line: parse, call the public API, print."""
 
+import gc
 import io
 import sys
 
@@ -7,6 +8,7 @@ from unity_rl.errors import UnityRLError
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # collecting after every 700 objects takes a quarter of the time that imports do
     from unity_rl.cli import ladder, reading, sweep  # noqa: F401 (they add their commands)
     from unity_rl.cli.commands import app
 

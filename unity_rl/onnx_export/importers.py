@@ -8,6 +8,10 @@ import onnx
 from unity_rl.onnx_export.tracing import Trace
 from unity_rl.spec import Array
 
+LEGACY_NOTE = (
+    "This run trained on a legacy build (ML-Agents 0.4 to 0.10), whose Unity package loads no ONNX file at all. "
+    "Upgrade the project: format 3 loads in ML-Agents 2.0 and later, and `export --format 2` in 1.0 and later."
+)
 NOT_IN_BARRACUDA = frozenset(
     """CastLike CumSum Einsum GatherElements Gelu GreaterOrEqual HardSwish LayerNormalization Mish ReduceL2
     Softsign""".split()  # noqa: SIM905

@@ -53,7 +53,7 @@ class AgentSettings(Section):
     )
     horizon_share: float = setting(
         0.5,
-        "With dense rewards and only time limits, the share of an episode that the discount's horizon may grow to.",
+        "With only time limits, the share of an episode that the horizon may grow to; more where rewards are rare.",
         gt=0,
         le=1,
     )

@@ -200,6 +200,11 @@ class Config(Section):
             raise ValueError("run.target_window needs a run.target_return to judge")
         return self
 
+    @property
+    def imitates(self) -> bool:
+        """Whether it learns from demonstrations alone."""
+        return self.agent.get("algo") == "inverse-q"
+
     def parameters_at(self, lessons: Mapping[str, int]) -> dict[str, Parameter]:
         """Every environment parameter, with those of a curriculum at the given lessons, or else at their first."""
         taught = {name: own[min(lessons.get(name, 0), len(own) - 1)].value for name, own in self.curriculum.items()}

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -13,16 +13,11 @@ from unity_rl.algorithms.inverse_q.settings import InverseQSettings
 from unity_rl.config import brains as routing
 from unity_rl.errors import BadInputError
 from unity_rl.settings.config import Config
-from unity_rl.spec import Actions, Array, BrainStep, Parameters, Records, Step
+from unity_rl.spec import Actions, Array, BrainStep, Constraints, Parameters, Records, Step
 from unity_rl.training.trainer_group import Resumption, TrainerGroup
 
 log = logging.getLogger(__name__)
-Constraints = Callable[[Sequence[Array]], Array]  # from each sensor's observations to the permitted choices
 CHUNK = 256
-
-
-def imitates(config: Config) -> bool:
-    return config.agent.get("algo") == "inverse-q"
 
 
 class Demonstrations:

@@ -1,0 +1,30 @@
+"""What a finished run gives its caller."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from unity_rl.diagnosis.findings import Finding
+from unity_rl.evaluation.scores import Score
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can be passed wherever a run's path is wanted."""
+
+    path: Path
+    steps: int
+    seconds: float
+    stopped_because: str
+    models: list[Path]  # the best policies
+    scores: dict[str, Score]  # their evaluation, by brain; one with `unfinished` episodes is no score
+    held_out: dict[str, float]  # for a run on demonstrations: agreement and KL, beside the baselines
+    lessons: dict[str, int] = field(default_factory=dict)  # by parameter of the curriculum, counted from 0
+    ratings: dict[str, float] = field(default_factory=dict)  # by behaviour, under self-play
+    samples: bool = False  # whether the models sample their actions, in Unity as in `scores`
+    stats: dict[str, float] = field(
+        default_factory=dict
+    )  # each statistic's mean over its latest 100 values in training
+    findings: list[Finding] = field(default_factory=list)  # the doctor's
+
+    def __fspath__(self) -> str:
+        return str(self.path)

@@ -1,0 +1,180 @@
+"""Puts a run together, from its players to its callbacks, and takes it to its end."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from unity_rl.adapters.guard import Guard
+from unity_rl.diagnosis.findings import Finding
+from unity_rl.errors import RunError
+from unity_rl.evaluation.gifs import choose_view
+from unity_rl.files import Spared
+from unity_rl.hardware import choose_threads
+from unity_rl.onnx_export.importers import LEGACY_NOTE
+from unity_rl.plugins import Plugin, build, name_of, trust
+from unity_rl.reporting.console import FILE_ONLY
+from unity_rl.reporting.sinks import Sink
+from unity_rl.runs.checkpoints import Checkpoint
+from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.launches import record_launch
+from unity_rl.runs.saver import check_disk
+from unity_rl.scenes import SCENES
+from unity_rl.settings.config import Config
+from unity_rl.spec import Constraints, Step
+from unity_rl.training.callbacks.checkpointer import EXPORT_FAILED, Checkpointer, require_models, write_run_models
+from unity_rl.training.callbacks.curriculum import Curriculum
+from unity_rl.training.callbacks.doctor import Doctor
+from unity_rl.training.callbacks.evaluator import Evaluator
+from unity_rl.training.callbacks.gifs import Gifs
+from unity_rl.training.callbacks.held_out import HeldOutEvaluator
+from unity_rl.training.callbacks.history import History
+from unity_rl.training.callbacks.lessons import Lessons
+from unity_rl.training.callbacks.ratings import Ratings
+from unity_rl.training.callbacks.reporter import Reporter, start_sinks
+from unity_rl.training.callbacks.target import TrainingTarget
+from unity_rl.training.imitation import Demonstrations, NoScene
+from unity_rl.training.interrupts import Interrupts
+from unity_rl.training.outcome import Run
+from unity_rl.training.runner import Callback, Runner
+from unity_rl.training.saving import load_trainers
+from unity_rl.training.team_trainer import TeamTrainer
+from unity_rl.training.trainer_group import Resumption, TrainerGroup, survey_and_build
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Given(NamedTuple):
+    """The user's objects, or their names."""
+
+    callbacks: Sequence[Any]
+    sinks: Sequence[Any]
+    constraints: Constraints | None
+
+
+def _made(kind: type[T], named: Sequence[Plugin], given: Sequence[Any]) -> list[T]:
+    trust(given)
+    made = [own if isinstance(own, kind | str | dict) else name_of(own) for own in (*named, *given)]
+    return [own if isinstance(own, kind) else build(own, kind) for own in made]  # type: ignore[arg-type]
+
+
+def run_session(
+    config: Config,
+    folder: RunFolder,
+    players: Guard | None,
+    resumed: tuple[Checkpoint, Config] | None,
+    given: Given,
+    force: bool,
+    quiet: bool,
+) -> Run:
+    """`resumed` holds the checkpoint, and the settings that were given again."""
+    resumption = Resumption(*resumed) if resumed else None
+    demonstrations = Demonstrations(config, given.constraints) if config.imitates else None
+    callbacks, sinks = (
+        _made(Callback, config.run.callbacks, given.callbacks),
+        _made(Sink, config.run.sinks, given.sinks),
+    )
+    curriculum = Curriculum(config, resumption.saved.state["callbacks"].get(Lessons.name, {}) if resumption else {})
+    with contextlib.ExitStack() as stack:
+        step = Step({})
+        if players:
+            players.recording = False
+            players.set_parameters(curriculum.parameters())
+            step = players.reset()
+            log.info(f"Training in {config.env.path} ({players.description}) into {folder.path}.")
+            if config.gif.sensor and config.env.path not in SCENES:
+                choose_view(players.brains, config.gif)
+        group: TrainerGroup
+        if demonstrations:
+            group, step = demonstrations.build_trainers(config, players, resumption), Step({})
+        else:
+            assert players
+            group, step = survey_and_build(players, config, step, resumption)
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(choose_threads(config, group.brains.values()))
+        group.export()  # a policy that cannot be exported fails now, before --force has removed anything
+        check_disk(folder, group.states(), config.run.save_replay)
+        runner = Runner(
+            players if players and not demonstrations else NoScene(), group, folder, stack.enter_context(Interrupts())
+        )
+        start_sinks(sinks, group, folder.path)
+        if force:
+            folder.clear()
+        if not resumption:
+            folder.mark_as_new()
+        evaluator = HeldOutEvaluator(runner, players, demonstrations) if demonstrations else Evaluator(runner, players)
+        reporter, checkpointer = Reporter(runner, stack, quiet, sinks), Checkpointer(runner)
+        gifs, doctor = [Gifs(runner, players)] if players else [], Doctor(runner)
+        with Spared("The run's versions and command line are not recorded."):
+            record_launch(folder, players.description if players else "none", bool(resumption))
+        for callback in callbacks:
+            callback.attach(runner)
+        runner.callbacks = [
+            *callbacks,
+            *([TrainingTarget(runner)] if config.run.target_window else []),
+            evaluator,
+            doctor,
+            Ratings(runner, evaluator),
+            Lessons(runner, curriculum),
+            *gifs,
+            History(runner),
+            reporter,
+            checkpointer,
+        ]
+        if players:
+            players.pool.on_fault = checkpointer.save
+        try:
+            reason = runner.run(step)
+        except OSError as error:
+            raise RunError(
+                f"Cannot write to {folder.path}: {error}. The earlier checkpoints are whole: free some space or "
+                "mend the permissions, then go on with --resume."
+            ) from error
+    require_models(folder, checkpointer.export_failure)
+    if not demonstrations:
+        log.info(runner.time_split)
+    for trainer in group.trainers:
+        if (gamma := trainer.experience.gamma) < trainer.plan.settings.gamma - 1e-6:
+            behaviors = " + ".join(trainer.team.role_of)
+            log.info(f"{behaviors}: the discount ended at {gamma:.3g}. Giving agent.gamma fixes it at another.")
+    if unseen := group.unseen_behaviors():
+        log.warning(f"brains.{', '.join(unseen)} was never used: no agent had that behaviour name.")
+    if any(spec.runtime == "legacy" for spec in group.brains.values()):
+        log.info(LEGACY_NOTE)
+    log.info(f"Stopped after {group.steps:,} steps: {reason}.", extra=FILE_ONLY)
+    run = _describe_run(folder, group.trainers, checkpointer.models, group.steps, reporter.seconds_at_end, reason)
+    return replace(run, stats={name: fmean(values) for name, values in reporter.recent_stats.items()})
+
+
+def hand_over_again(folder: RunFolder, saved: Checkpoint) -> Run:
+    """The run may have been killed between its last checkpoint and its last export."""
+    log.info(
+        "The run is already at its length, and its scores are from then. To train on, pass a larger --steps or raise "
+        "max_steps."
+    )
+    trainers = load_trainers(saved)
+    models, failure = write_run_models(folder, trainers, folder.config().run.sample, Spared(EXPORT_FAILED))
+    require_models(folder, failure)
+    seconds = saved.state["callbacks"][Reporter.name]["seconds"]
+    return _describe_run(folder, trainers, models, saved.state["steps"], seconds, "nothing left to do")
+
+
+def _describe_run(
+    folder: RunFolder, trainers: Sequence[TeamTrainer], models: list[Path], steps: int, seconds: float, reason: str
+) -> Run:
+    bests, status = [trainer.best for trainer in trainers if trainer.best and not trainer.best.stale], folder.status()
+    return Run(
+        *(folder.path, steps, seconds, reason, models),
+        scores={brain: score for best in bests for brain, score in best.brains.items()},
+        held_out={name: value for best in bests for name, value in best.figures.items()},
+        lessons=status.get("lessons", {}),
+        ratings=status.get("ratings", {}),
+        samples=folder.config().run.sample,
+        findings=[Finding.from_dict(own) for own in status.get("findings", []) if not own["harmless"]],
+    )
