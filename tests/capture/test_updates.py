@@ -23,6 +23,8 @@ CASES = [
     ("errands", "sac", {}),
     ("grid-vector", "dqn", {"target_period": 3}),
     ("grid-vector", "dqn", {"bins": 11, "double": False}),
+    ("grid", "sac", {"batch_size": 8}),
+    ("grid", "ppo", SCHEDULED),
     ("signal", "masac", {}),
     ("signal", "maddpg", CENTRAL),
     ("signal", "poca", SCHEDULED),

@@ -17,6 +17,7 @@ from unity_rl.capture.operators import DECOMPOSITIONS, TRANSLATIONS
 
 Step = Callable[[], object]
 _RANDOM = ("rand_like", "randn_like")
+_LEFT_TO_TORCH = ("convolution", "convolution_backward")  # oneDNN is good at these
 _SHAPE_ONLY = ("zeros_like", "ones_like", "new_zeros", "new_ones", "new_empty_strided", "empty_like")
 _active: ContextVar["Recording | None"] = ContextVar("recording", default=None)
 
@@ -131,8 +132,10 @@ class Recording(TorchDispatchMode):
             self._inputs_drawn.append(lambda: noise.copy_(func(*args, **kwargs)))
             with self:
                 return noise.clone()
+        if name in _LEFT_TO_TORCH:
+            return self._call_between_sessions(func, args)
         if name.endswith("_") and func._schema.is_mutable:
-            return self._overwrite(getattr(torch.ops.aten, name[:-1]), args, kwargs)
+            return self._overwrite(getattr(torch.ops.aten, name[:-1]), args, kwargs) if args[0].numel() else args[0]
         inputs = tree_map_only(Tensor, self._value, (args, kwargs))
         names = {own.name for own in tree_leaves(inputs, lambda own: isinstance(own, Value)) if isinstance(own, Value)}
         is_constant = name in _SHAPE_ONLY or names <= self._graph.constants.keys()
@@ -150,6 +153,17 @@ class Recording(TorchDispatchMode):
         for tensor, own in zip(outputs, [made] if isinstance(made, str) else made, strict=True):
             self._name(tensor, own)
         return result
+
+    def _call_between_sessions(self, func: Any, args: Any) -> Any:
+        results = tree_map_only(Tensor, Tensor.contiguous, func(*args))
+
+        def call(*arguments: Any) -> None:
+            for kept, new in zip(tree_leaves(results), tree_leaves(func(*arguments)), strict=True):
+                if kept is not None:
+                    kept.detach().copy_(new)
+
+        self.defer(torch.no_grad()(call), args)
+        return results
 
     def _overwrite(self, plain_form: Any, args: Any, kwargs: Any) -> Tensor:
         target: Tensor = args[0]

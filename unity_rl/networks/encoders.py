@@ -11,7 +11,7 @@ from unity_rl.networks.conditioning import GoalConditioning
 from unity_rl.networks.graph import Graph
 from unity_rl.networks.normaliser import Normaliser
 from unity_rl.networks.own import OwnEncoder
-from unity_rl.networks.visual import NamedImageEncoder, layer_to_onnx
+from unity_rl.networks.visual import NamedImageEncoder, as_floats, layer_to_onnx
 from unity_rl.settings.agent import LEAST_SIDE, AgentSettings
 from unity_rl.spec import BrainSpec, SensorSpec
 
@@ -39,8 +39,7 @@ class ImageEncoder(nn.Module):
                 nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
 
     def forward(self, images: Tensor, _vector: Tensor) -> Tensor:
-        x = images.contiguous(memory_format=torch.channels_last)
-        x = x / 255 if x.dtype == torch.uint8 else x
+        x = as_floats(images)
         for convolution in self.convolutions:
             x = torch.relu(convolution(x))
         return torch.layer_norm(self.output(x.flatten(1)), [self.size])

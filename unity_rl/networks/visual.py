@@ -19,6 +19,11 @@ _CONVOLUTIONS = {
 _RESNET_CHANNELS = (16, 32, 32)  # Espeholt et al. 2018
 
 
+def as_floats(images: Tensor) -> Tensor:
+    """Replay holds bytes. Putting their channels last would cost more than it saves the convolutions."""
+    return images.float().div_(255) if images.dtype == torch.uint8 else images
+
+
 class _Residual(nn.Sequential):
     def __init__(self, channels: int) -> None:
         super().__init__(*(part for _ in range(2) for part in (nn.SiLU(), nn.Conv2d(channels, channels, 3, 1, 1))))
@@ -66,8 +71,7 @@ class NamedImageEncoder(nn.Module):
         self.output = nn.Linear(math.prod(self.layers(torch.zeros(1, *shape)).shape), self.size)
 
     def forward(self, images: Tensor, _vector: Tensor) -> Tensor:
-        x = images.contiguous(memory_format=torch.channels_last)
-        x = self.layers(x / 255 if x.dtype == torch.uint8 else x)
+        x = self.layers(as_floats(images))
         return torch.layer_norm(self.output(x.flatten(1)), [self.size])
 
     def to_onnx(self, graph: Graph, x: str, _vector: str | None) -> str:
