@@ -19,6 +19,7 @@ from unity_rl.spec import Array, BrainSpec
 
 log = logging.getLogger(__name__)
 _CPU = torch.device("cpu")
+_CORES = torch.get_num_threads()  # before a run sets it: the physical cores, or OMP_NUM_THREADS
 
 
 def _read_images(specs: Iterable[BrainSpec]) -> bool:
@@ -69,9 +70,14 @@ def choose_device(name: str, specs: Iterable[BrainSpec]) -> str:
 
 
 def choose_threads(config: Config, specs: Iterable[BrainSpec]) -> int:
-    """Small networks gain nothing from threads, and convolutions get the cores that the players leave."""
+    """In torch, small networks gain nothing from threads, and convolutions get the cores that the players leave."""
     spare = min(max((os.cpu_count() or 1) // 2 - config.env.num_envs + 1, 1), 8)
     return config.run.threads or (spare if _read_images(specs) else 1)
+
+
+def spare_cores(config: Config) -> int:
+    """For a captured update. One player's core counts, since a quick player leaves it idle for most of an update."""
+    return config.run.threads or min(max(_CORES - config.env.num_envs + 1, 1), 4)
 
 
 @contextlib.contextmanager

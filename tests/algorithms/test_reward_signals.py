@@ -147,7 +147,8 @@ def test_cloning_stops_when_it_has_faded_and_keeps_to_its_samples(tmp_path):
 def test_the_scenes_reward_is_weighted():
     env = Cues({"A": (BRANCHES, 1)})
     algorithm = train(env, make(env, "dqn", extrinsic_strength=0.25), 64).trainers[0].algorithm
-    batch = algorithm.experience.batcher.sample(64, 1, 0.9, np.random.default_rng(0))
+    experience = algorithm.experience
+    batch = experience.batcher.transitions(experience.draw(64)[0], 1, 0.9, experience.rng, mix=False)
     assert set(batch.reward.flatten().tolist()) == {-0.25, 0, 0.25}
     with pytest.raises(BadInputError, match="nothing to learn from"):
         make(env, "dqn", extrinsic_strength=0)

@@ -106,7 +106,7 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
             settings.get(key) for key in ("memory", "losses", "sampler", "encoders", "actor_body", "critic_body")
         )
         is_ours = type(self).__module__.startswith(f"{__package__}.")
-        return Captured(self.update, is_ours and self.device.type == "cpu" and not in_torch)
+        return Captured(self.update, is_ours and self.device.type == "cpu" and not in_torch, self.experience.threads)
 
     def make_actors(self, layers: Sequence[int], heads: Sequence[Head]) -> None:
         for role, head in zip(self.team.roles, heads, strict=True):

@@ -26,9 +26,11 @@ class Experience:
 
     signals: RewardSignals
 
-    def __init__(self, team: Team, settings: AgentSettings, buffer: TrajectoryBuffer, seed: int, device: str) -> None:
+    def __init__(
+        self, team: Team, settings: AgentSettings, buffer: TrajectoryBuffer, seed: int, device: str, threads: int
+    ) -> None:
         self.team, self.settings, self.buffer = team, settings, buffer
-        self.rng, self.device = np.random.default_rng(seed), torch.device(device)
+        self.rng, self.device, self.threads = np.random.default_rng(seed), torch.device(device), threads
         self.reward_scale, self.extrinsic_strength = RewardScale(), getattr(settings, "extrinsic_strength", 1.0)
         self.steps = self.longest_episode = 0
         self.progress = 0.0  # the share of the run that is done

@@ -6,7 +6,7 @@ from typing import Any
 
 from unity_rl.adapters.opening import open_players
 from unity_rl.config.arguments import configure
-from unity_rl.diagnosis.evidence import Evidence
+from unity_rl.diagnosis.evidence import Evidence, gather
 from unity_rl.diagnosis.findings import Diagnosis, Finding
 from unity_rl.diagnosis.scene import Circumstances, examine_scene
 from unity_rl.errors import BadInputError
@@ -44,13 +44,7 @@ def doctor(
     with speaking(), open_players(config.env, config.run.seed) as players:
         players.recording, decisions = False, 0
         for count, exchange in enumerate(play(players, at_random(players, config.run.seed))):
-            for own in evidence.values() if exchange.step.restarted or exchange.step.dropped else ():
-                own.restart()
-            for brain, part in exchange.step.brains.items():
-                spec = players.brains[brain]
-                if spec.behavior not in evidence:
-                    evidence[spec.behavior] = Evidence(spec)
-                evidence[spec.behavior].add(part, exchange.actions.get(brain))
+            gather(evidence, players.brains, exchange.step, exchange.actions)
             decisions += exchange.step.decision_count
             waits = count < EXCHANGES and not all(own.ended for own in evidence.values())
             if decisions >= (steps or DECISIONS) and (steps or not waits):

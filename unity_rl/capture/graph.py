@@ -74,6 +74,7 @@ class Session:
         constants: Mapping[str, Tensor],
         inputs: Mapping[str, Tensor],
         outputs: Mapping[str, Tensor],
+        threads: int,
     ) -> None:
         declared = (
             [helper.make_tensor_value_info(name, TYPES[own.dtype], own.shape) for name, own in tensors.items()]
@@ -83,7 +84,7 @@ class Session:
         graph = helper.make_graph(nodes, "update", next(declared), next(declared), stored)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
         options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, players need the cores
         self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         self._binding, self._kept_alive = self._session.io_binding(), (inputs, outputs)

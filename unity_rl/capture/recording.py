@@ -16,6 +16,7 @@ from unity_rl.capture.graph import Graph, Session, Value, needed_for
 from unity_rl.capture.operators import DECOMPOSITIONS, TRANSLATIONS
 
 Step = Callable[[], object]
+THREADS_FROM = 4_000_000  # numbers that a session computes; with fewer, waking a thread costs what it saves
 _RANDOM = ("rand_like", "randn_like")
 _LEFT_TO_TORCH = ("convolution", "convolution_backward")  # oneDNN is good at these
 _SHAPE_ONLY = ("zeros_like", "ones_like", "new_zeros", "new_ones", "new_empty_strided", "empty_like")
@@ -198,7 +199,7 @@ class Recording(TorchDispatchMode):
             self._values[_place(tensor)] = Value(name, tuple(tensor.shape), tensor.dtype)
         return self._values[_place(tensor)]
 
-    def steps(self) -> list[Step]:
+    def steps(self, threads: int) -> list[Step]:
         """From the last stage back, since a later one says what an earlier one must leave for it."""
         steps, wanted, constants = list[Step](), set(self._results), self._graph.constants
         for nodes, change in reversed([*self._stages, (self._graph.nodes, None)]):
@@ -210,5 +211,8 @@ class Recording(TorchDispatchMode):
                     self._buffers[name] = _buffer_like(self._examples[name])
                 stored = {name: constants[name] for name in sorted(read & constants.keys())}
                 bound = ({name: self._buffers[name] for name in sorted(own)} for own in (read - stored.keys(), outputs))
-                steps.append(Session(kept, stored, *bound))
+                work = sum(
+                    own.numel() for own in map(self._examples.get, (n.output[0] for n in kept)) if own is not None
+                )
+                steps.append(Session(kept, stored, next(bound), next(bound), threads if work > THREADS_FROM else 1))
         return [*self._inputs_drawn, *reversed(steps)]

@@ -45,8 +45,8 @@ def _tensors_of(nested: Any) -> list[Tensor]:
 class Captured(Generic[T]):
     """The arguments hold only tensors. A result's tensors are overwritten by the next call of the same form."""
 
-    def __init__(self, function: Callable[..., T], enabled: bool) -> None:
-        self._function, self.enabled = function, enabled
+    def __init__(self, function: Callable[..., T], enabled: bool = True, threads: int = 1) -> None:
+        self._function, self.enabled, self._threads = function, enabled, threads
         self._replays: dict[Hashable, _Replay] = {}
 
     def __call__(self, *arguments: Any, phase: Hashable = None) -> T:
@@ -75,4 +75,4 @@ class Captured(Generic[T]):
         with (recording := Recording()).running():
             result = self._function(*own)
         kept = recording.kept(result)
-        return _Replay(_tensors_of(own), recording.steps(), kept)
+        return _Replay(_tensors_of(own), recording.steps(self._threads), kept)

@@ -1,11 +1,12 @@
 """What one behaviour has sensed, done and earned. Steps are gathered as they come and read in bulk, which is cheap."""
 
 from collections import deque
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records
+from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, Step
 
 CHUNK_BYTES, CHUNK_ROWS = 2**24, 4096
 FIRST_ROWS, FIRST_BYTES = 4000, 2**19  # of observations, from when play is still nearly random
@@ -132,3 +133,15 @@ class Evidence:
         before, after = first[order[at - 1]], first[order[at]]
         now, actions = np.split(before, [self._width], 1)
         return Transitions(now, actions, rows[at, 2], after[:, : self._width], rows[at, 3] > 0)
+
+
+def gather(
+    evidence: dict[str, Evidence], brains: Mapping[str, BrainSpec], step: Step, actions: Mapping[str, Actions]
+) -> None:
+    """Add a step, and the actions that answered it, to the evidence of each behaviour."""
+    for own in evidence.values() if step.restarted or step.dropped else ():
+        own.restart()
+    for brain, part in step.brains.items():
+        if (behavior := brains[brain].behavior) not in evidence:
+            evidence[behavior] = Evidence(brains[brain])
+        evidence[behavior].add(part, actions.get(brain))

@@ -66,9 +66,6 @@ class Batcher:
         state = upload(self._buffer.columns["state"][rows], self._device) if self._team.state_size else None
         return Moment(roles, by_flag[PRESENT], by_flag[ACTED], by_flag[VALUED], state)
 
-    def sample(self, count: int, n_step: int, gamma: float, rng: np.random.Generator, mix: bool = False) -> Transitions:
-        return self.transitions(self._buffer.draw(count, rng), n_step, gamma, rng, mix)
-
     def transitions(self, rows: Array, n_step: int, gamma: float, rng: np.random.Generator, mix: bool) -> Transitions:
         """With `mix`, each slot learns from the experience of any slot of its role."""
         reached, reward, discount = self._buffer.follow(rows, n_step, gamma, self._pay)

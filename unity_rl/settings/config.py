@@ -85,7 +85,7 @@ class RunSettings(Section):
         None, "Judge the target by the mean of this many training episodes, and not by an evaluation.", ge=1, le=10**5
     )
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps.", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
-    threads: Whole | None = setting(None, "Torch's threads. Default: from the cores that the players leave.", ge=1)
+    threads: Whole | None = setting(None, "Threads for learning. Default: from the cores that the players leave.", ge=1)
     checkpoint_seconds: float = setting(120.0, "Seconds between checkpoints.", gt=0)
     save_replay: bool = setting(True, "Keep replay in checkpoints. Without it, a resumed run fills replay anew.")
     sample: bool = setting(

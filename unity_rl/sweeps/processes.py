@@ -20,10 +20,9 @@ POLL_SECONDS = 0.1
 
 
 def _environment() -> dict[str, str]:
-    """A trial finds plug-ins wherever this process has."""
-    return os.environ | {
-        "PYTHONPATH": os.pathsep.join([*plugins.folders(), *filter(None, [os.environ.get("PYTHONPATH")])])
-    }
+    """A trial finds plug-ins wherever this process has. Trials fill the cores, so none has any to spare."""
+    path = os.pathsep.join([*plugins.folders(), *filter(None, [os.environ.get("PYTHONPATH")])])
+    return {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path}
 
 
 class TrialProcess:

@@ -22,6 +22,7 @@ class Resources:
     seed: int = 0
     device: str = "cpu"
     demonstrated: int = 0  # rows of demonstrations to make room for
+    threads: int = 1
 
 
 def columns_of(plan: Plan) -> dict[str, Column]:

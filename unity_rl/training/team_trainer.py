@@ -64,7 +64,7 @@ class TeamTrainer(nn.Module):
         self._writer = RowWriter(team, self.buffer, getattr(plan.settings, "pool_rewards", False))
         self._group_rewards = GroupRewards()
         self.experience = experience = Experience(
-            team, self.plan.settings, self.buffer, resources.seed, resources.device
+            team, self.plan.settings, self.buffer, resources.seed, resources.device, resources.threads
         )
         self.reward_scale = experience.reward_scale
         self.rewards = own = plan.settings if isinstance(plan.settings, RewardSettings) else RewardSettings()

@@ -16,7 +16,7 @@ from unity_rl.errors import BadInputError, suggest
 from unity_rl.evaluation.survey import census, survey
 from unity_rl.experience.team import MOST_SLOTS
 from unity_rl.files import user_path
-from unity_rl.hardware import choose_device, free_memory
+from unity_rl.hardware import choose_device, free_memory, spare_cores
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.runs import resuming
@@ -182,6 +182,7 @@ class TrainerGroup:
                 run.seed + index,
                 choose_device(run.device, [role.spec for role in plan.team.roles]),
                 self._demonstrated,
+                spare_cores(self.config),
             )
             for index, plan in enumerate(coming, count)
         ]

@@ -2,10 +2,11 @@
 
 import logging
 import math
+from collections import defaultdict
 from dataclasses import asdict, replace
 
 from unity_rl.config import brains as routing
-from unity_rl.diagnosis.evidence import Evidence
+from unity_rl.diagnosis.evidence import Evidence, gather
 from unity_rl.diagnosis.findings import Finding
 from unity_rl.diagnosis.learning import Course, Learner, Mean, examine_learning
 from unity_rl.diagnosis.scene import Circumstances, examine_scene
@@ -31,7 +32,7 @@ class Doctor(Callback):
         self._said = {own.key: own for own in map(Finding.from_dict, self.saved.get("findings", []))}
         self._of_scene, self._of_learning = list(self._said.values()), list[Finding]()
         self._evidence: dict[str, Evidence] = {}
-        self._courses: dict[str, Course] = {}
+        self._courses: dict[str, Course] = defaultdict(lambda: Course(self._every))
         self._latest: Scalars = {}
         self._start, length = self.group.steps, self.group.counter.length
         self._every = min(max(length // FIGURES, 100), 2000)
@@ -50,15 +51,7 @@ class Doctor(Callback):
         ]
 
     def on_update(self, step: Step, finished: Finished, scalars: Scalars) -> None:
-        for evidence in self._evidence.values() if step.restarted or step.dropped else ():
-            evidence.restart()
-        for brain, own in step.brains.items():
-            if (behavior := behavior_of(brain)) not in self._evidence:
-                self._evidence[behavior], self._courses[behavior] = (
-                    Evidence(self.group.brains[brain]),
-                    Course(self._every),
-                )
-            self._evidence[behavior].add(own, self.runner.actions.get(brain))
+        gather(self._evidence, self.group.brains, step, self.runner.actions)
         for episode in finished.episodes:
             self._courses[behavior_of(episode.brain)].add_return(episode.total, self.group.steps)
         self._latest |= scalars
@@ -94,9 +87,8 @@ class Doctor(Callback):
                 steady = not (config.curriculum or routing.regime_of(config, name).self_play) and len(sides) == 1
                 from_scratch = not (settings.init_actors or self._start)
                 improving = course.improving if steady and from_scratch else None
-                improving = improving or (
-                    None if group.progress() < DUE_SHARE else improving
-                )  # a slow start is no stall
+                if not improving and group.progress() < DUE_SHARE:  # a slow start is no stall
+                    improving = None
                 circumstances[name] = Circumstances(due, settings.gamma, improving, from_scratch, not guided)
                 weight = math.inf if guided else max(rewards.extrinsic_strength, 1) * trainer.team.size
                 learner = Learner(
