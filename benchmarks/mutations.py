@@ -23,7 +23,7 @@ MUTATIONS = {
     "lone_deterministic or every_second": [
         ("values.py", "following.mean.min(0)", "following.mean.max(0)", "TD3: the higher twin"),
         (DDPG, "if settings.target_noise:", "if False:", "TD3: no target noise"),
-        (DDPG, "self.updates % settings.policy_delay == 0", "True", "TD3: no delay"),
+        (DDPG, "self.updates % self.settings.policy_delay == 0", "True", "TD3: no delay"),
         (DDPG, "self.target_critic.forward(", "self.critic.forward(", "DDPG: the online critic as target"),
     ],
     "team_deterministic": [

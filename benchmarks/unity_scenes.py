@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 import unity_rl
-from benchmarks import racing
 from benchmarks.learning import alarms
 from tests import csharp
 from unity_rl.config.loading import parse_assignments
 
+RAYS = Path(__file__).with_name("players") / "rays.cs"
 STEPS = {"roller": 30_000, "corners": 3000, "pointer": 10_000, "dungeon": 60_000, "tictactoe": 30_000, "rays": 60_000}
 
 
@@ -38,6 +38,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for scene in options.scenes:
-            player = racing.build(scene, Path(folder))
+            player = csharp.build(RAYS if scene == "rays" else scene, folder)
             for seed in options.seeds:
                 measure(scene, player, seed, folder, parse_assignments(options.set))

@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 import os
+import platform
 import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -20,6 +21,11 @@ from unity_rl.spec import Array, BrainSpec
 log = logging.getLogger(__name__)
 _CPU = torch.device("cpu")
 _CORES = torch.get_num_threads()  # before a run sets it: the physical cores, or OMP_NUM_THREADS
+
+
+def gains_from_capture(device: torch.device) -> bool:
+    """Only x86 is measured. Elsewhere torch's matrix products may be the faster, as with Apple's Accelerate."""
+    return device == _CPU and platform.machine().lower() in ("x86_64", "amd64")
 
 
 def _read_images(specs: Iterable[BrainSpec]) -> bool:

@@ -1,6 +1,7 @@
 """unity-rl's side of each comparison: `ours.py WORKLOAD ARGUMENTS...`."""
 
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -58,19 +59,20 @@ def collect(env, agent):
 
 def filled(agents, width, algo, rows, **settings):
     env = Noise(agents, width)
-    agent = unity_rl.make_agent(env, algo, settings={f"agent.{key}": value for key, value in settings.items()})
+    given = {f"agent.{key}": value for key, value in settings.items()}
+    agent = unity_rl.make_agent(env, algo, settings=given | {"run.threads": 1})  # as the peers have
     while agent.steps < rows:
         collect(env, agent)
     return env, agent
 
 
 def time_update(agent, sampling=True):
-    (trainer,) = agent.trainers
-    fixed = trainer.algorithm.sample()
+    algorithm = agent.trainers[0].algorithm
+    fixed = algorithm.sample()
 
     def update():
-        trainer.algorithm.updates += 1
-        trainer.algorithm.update(trainer.algorithm.sample() if sampling else fixed)
+        algorithm.updates += 1
+        algorithm.captured_update(algorithm.sample() if sampling else fixed, phase=algorithm.delay_is_over)
 
     from unity_rl.hardware import flushing_denormals
 
@@ -85,6 +87,7 @@ def ddpg(layer_norm):
 def maddpg(agents):
     """An actor and a critic for each agent, as deep as the peer's. Like it, we are handed the batch."""
     networks = {"actors": "per_agent", "critics": "per_agent", "actor_layers": [128] * 3}
+    networks |= {"critic_input": "central", "batch_size": 128}
     return time_update(filled(int(agents), 24, "maddpg", 1000, **networks)[1], sampling=False)
 
 
@@ -101,13 +104,32 @@ def update_growth():
     return large / small
 
 
-def memory(rows):
+def memory(rows, agents):
     """What filling replay adds to the process, over each row's observation, action, reward and done flag."""
-    env, agent = filled(1000, 8, "ddpg", 5000, replay_size=int(rows), warmup_steps=10**7)
+    env, agent = filled(int(agents), 8, "ddpg", 5000, replay_size=int(rows), warmup_steps=10**7)
     before, start = psutil.Process().memory_info().rss, agent.steps
     while agent.steps < int(rows):
         collect(env, agent)
     return (psutil.Process().memory_info().rss - before) / ((agent.steps - start) * (4 * (8 + 2 + 1) + 1))
+
+
+def run_growth(kind):
+    """CPU time for each decision, or the process's memory, at 200,000 steps of a whole run over that at 20,000."""
+    marks = []
+
+    class Meter(unity_rl.Callback):
+        def on_step(self):
+            if self.steps >= 10_000 * (len(marks) + 1):
+                marks.append((time.process_time(), psutil.Process().memory_info().rss))
+
+    settings = {"env.in_process": True, "agent.replay_size": 10_000, "agent.update_every": 48, "run.threads": 1}
+    with tempfile.TemporaryDirectory() as folder:
+        settings |= {"eval.every": 10_000, "gif.final": False}
+        unity_rl.train(
+            env="forage", steps=220_000, results_dir=folder, settings=settings, callbacks=[Meter()], quiet=True
+        )
+    seconds, held = np.array(marks).T
+    return (seconds[20] - seconds[18]) / (seconds[2] - seconds[0]) if kind == "time" else held[19] / held[1]
 
 
 def sleeping(players, update_ms):

@@ -129,3 +129,18 @@ def test_the_discount_in_use_is_logged():
         agent.observe(step, actions := agent.act(step))
         step = env.step(actions)
     assert agent.update()["A"]["Policy/Discount"] == 0.97
+
+
+@pytest.mark.parametrize(
+    ("gap", "has_true_ends", "horizon"),
+    [(1, False, 20), (4, False, 20), (12, False, 36), (90, False, 100), (4, True, 100)],
+)
+def test_with_only_time_limits_the_horizon_reaches_the_next_few_rewards(gap, has_true_ends, horizon):
+    env = Cues({"A": (CONTINUOUS, 1)})
+    experience = train(env, make(env, None, 10**5, {"agent.warmup_steps": 10**5}), 8000).trainers[0].experience
+    rewards = experience.buffer.columns["reward"]
+    rewards[:] = experience.rng.normal(size=rewards.shape) * (experience.rng.random(rewards.shape) < 1 / gap)
+    experience.measure_reward_gap()
+    experience.advance(1)
+    experience.longest_episode, experience.has_true_ends = 200, has_true_ends
+    assert 1 / (1 - experience.gamma) == pytest.approx(horizon, rel=0.2)

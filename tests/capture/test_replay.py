@@ -1,10 +1,14 @@
 """What is replayed, what is read anew, and what is left to torch."""
 
+import platform
+from copy import deepcopy
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 from tests.toy_envs import CONTINUOUS, Cues, make, train
+from unity_rl.algorithms.terms import Losses
 from unity_rl.capture import recording
 from unity_rl.capture.recording import deferred, live
 from unity_rl.capture.replay import MOST_FORMS, Captured
@@ -39,7 +43,7 @@ def test_a_deferred_change_happens_once_in_a_call_and_what_follows_sees_it():
 def test_noise_is_torchs_own_and_recording_draws_none():
     captured, x = Captured(lambda x: x + torch.randn_like(x)), torch.zeros(5)
     torch.manual_seed(0)
-    drawn = torch.stack([captured(x).clone() for _ in range(2)])
+    drawn = torch.stack([captured(x) for _ in range(2)])
     torch.manual_seed(0)
     assert_close(drawn, torch.stack([torch.randn(5) for _ in range(2)]))
 
@@ -70,7 +74,23 @@ def test_threads_change_no_bit(monkeypatch):
     assert_close(Captured(layer, threads=3)(x), Captured(layer)(x), rtol=0, atol=0)
 
 
-def test_a_sampler_reads_each_batchs_errors_so_its_updates_stay_in_torch():
+def test_a_recording_that_grows_too_large_is_given_up(monkeypatch):
+    monkeypatch.setattr(recording, "MOST_BYTES", 1000)
+    captured = Captured(lambda x: x * 2 + 1)
+    assert captured(torch.ones(200)).sum() == 600 and not captured.enabled
+
+
+def test_a_users_loss_may_read_numbers_that_change_so_its_updates_stay_in_torch(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "AMD64")
     env = Cues({"A": (CONTINUOUS, 1)})
-    plain, sampled = (train(env, make(env, "sac", **own), 64) for own in ({}, {"sampler": "prioritised"}))
-    assert [own.trainers[0].algorithm.captured_update.enabled for own in (plain, sampled)] == [True, False]
+    agents = [make(env, "sac", **own) for own in ({}, {"losses": Losses})]
+    assert [own.trainers[0].algorithm.captured_update.enabled for own in agents] == [True, False]
+
+
+def test_a_copy_learns_by_itself():
+    env = Cues({"A": (CONTINUOUS, 1)})
+    algorithm = train(env, make(env, "sac"), 400).trainers[0].algorithm
+    before, copy = deepcopy(algorithm.state_dict()), deepcopy(algorithm)
+    copy.captured_update(algorithm.sample(), phase=copy.delay_is_over)
+    assert_close(algorithm.state_dict(), before, rtol=0, atol=0)
+    assert not torch.equal(copy.state_dict()["critic.twins.0.weight0"], before["critic.twins.0.weight0"])

@@ -43,6 +43,7 @@ def outcome(algorithm, metrics):
 def compare_each_update(algorithm):
     """Both start from the same state each time, since rounding grows from update to update."""
     captured = algorithm.captured_update
+    captured.enabled = True  # on any processor
 
     def both(*batch, **phase):
         state, start = deepcopy(algorithm.state_dict()), outcome(algorithm, {})[1]

@@ -22,6 +22,7 @@ from unity_rl.capture.replay import Captured
 from unity_rl.errors import BadInputError
 from unity_rl.experience.batches import Moment, Transitions
 from unity_rl.experience.team import Role, Team
+from unity_rl.hardware import gains_from_capture
 from unity_rl.networks.actor import Actor, as_actions
 from unity_rl.networks.heads import Head
 from unity_rl.networks.memory import RecurrentActor
@@ -31,6 +32,7 @@ from unity_rl.spec import Actions
 
 SettingsT = TypeVar("SettingsT", bound=AgentSettings)
 ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)
+NOT_CAPTURED = ("memory", "losses", "sampler", "encoders", "actor_body", "critic_body")
 MIN_SEQUENCES = 16  # in a batch, whose steps would otherwise be too alike
 Metrics = dict[str, Tensor | float]  # by TensorBoard tag; tensors are read only when they are reported
 
@@ -101,12 +103,11 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
     @cached_property
     def captured_update(self) -> Captured[Metrics]:
         """Not with a user's code, which may read numbers that change; nor with sequences, whose shapes vary."""
-        settings = dict(self.settings)
-        in_torch = any(
-            settings.get(key) for key in ("memory", "losses", "sampler", "encoders", "actor_body", "critic_body")
-        )
+        in_torch = any(getattr(self.settings, key, None) for key in NOT_CAPTURED)
         is_ours = type(self).__module__.startswith(f"{__package__}.")
-        return Captured(self.update, is_ours and self.device.type == "cpu" and not in_torch, self.experience.threads)
+        return Captured(
+            self.update, is_ours and not in_torch and gains_from_capture(self.device), self.experience.threads
+        )
 
     def make_actors(self, layers: Sequence[int], heads: Sequence[Head]) -> None:
         for role, head in zip(self.team.roles, heads, strict=True):

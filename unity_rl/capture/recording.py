@@ -17,6 +17,7 @@ from unity_rl.capture.operators import DECOMPOSITIONS, TRANSLATIONS
 
 Step = Callable[[], object]
 THREADS_FROM = 4_000_000  # numbers that a session computes; with fewer, waking a thread costs what it saves
+MOST_BYTES = 2**29  # a recording holds every result at once, and calls cost little beside operators that large
 _RANDOM = ("rand_like", "randn_like")
 _LEFT_TO_TORCH = ("convolution", "convolution_backward")  # oneDNN is good at these
 _SHAPE_ONLY = ("zeros_like", "ones_like", "new_zeros", "new_ones", "new_empty_strided", "empty_like")
@@ -72,7 +73,7 @@ class Recording(TorchDispatchMode):
         self._inputs_drawn: list[Step] = []
         self._stages: list[tuple[list[NodeProto], Step]] = []  # the nodes before each deferred call
         self._results: set[str] = set()
-        self._is_paused = False
+        self._is_paused, self._bytes = False, 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -186,8 +187,11 @@ class Recording(TorchDispatchMode):
         known = self._values.get(_place(tensor))
         if tensor.numel() and not (known and known.name in self._buffers):
             self._values[_place(tensor)] = Value(name, tuple(tensor.shape), tensor.dtype)
+            self._bytes += tensor.nbytes * (_storage(tensor) not in self._made)
             self._made.setdefault(_storage(tensor), []).append(tensor)
             self._examples[name] = tensor
+        if self._bytes > MOST_BYTES:
+            raise CannotCaptureError("it is too large")
 
     def _value(self, tensor: Tensor) -> Value:
         if not tensor.numel():

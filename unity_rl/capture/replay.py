@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from unity_rl.capture.recording import CannotCaptureError, Recording, Step
+from unity_rl.capture.recording import Recording, Step
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -25,7 +25,7 @@ def _with_each_tensor(change: Callable[[Tensor], Any], nested: Any) -> Any:
     if isinstance(nested, Tensor):
         return change(nested)
     if isinstance(nested, list | tuple):
-        return [_with_each_tensor(change, own) for own in nested]
+        return type(nested)(_with_each_tensor(change, own) for own in nested)
     if isinstance(nested, dict):
         return {key: _with_each_tensor(change, own) for key, own in nested.items()}
     return type(nested)(**_with_each_tensor(change, vars(nested))) if dataclasses.is_dataclass(nested) else nested
@@ -42,12 +42,21 @@ def _tensors_of(nested: Any) -> list[Tensor]:
     return [tensor for own in parts for tensor in _tensors_of(own)]
 
 
+def _copied(result: Tensor) -> Tensor | float:
+    """The next replay overwrites it. A double is what stood in for a `live` number."""
+    return result.item() if result.dtype == torch.float64 and not result.ndim else result.clone()
+
+
 class Captured(Generic[T]):
-    """The arguments hold only tensors. A result's tensors are overwritten by the next call of the same form."""
+    """The arguments hold only tensors, in lists, dicts and dataclasses."""
 
     def __init__(self, function: Callable[..., T], enabled: bool = True, threads: int = 1) -> None:
         self._function, self.enabled, self._threads = function, enabled, threads
         self._replays: dict[Hashable, _Replay] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy records anew, on its own tensors."""
+        return vars(self) | {"_replays": {}}
 
     def __call__(self, *arguments: Any, phase: Hashable = None) -> T:
         """`phase` tells apart the calls that take another path through the function."""
@@ -58,8 +67,8 @@ class Captured(Generic[T]):
         if form not in self._replays:
             try:
                 self._replays = dict([*self._replays.items(), (form, self._record(arguments))][-MOST_FORMS:])
-            except CannotCaptureError as reason:
-                log.debug(f"The update runs in torch, since {reason}.")
+            except Exception as reason:  # such as another version's operator; the function's own is raised again below
+                log.debug(f"The update runs in torch: {reason!r}")
                 self.enabled = False
                 return self._function(*arguments)
         replay = self._replays[form]
@@ -67,7 +76,7 @@ class Captured(Generic[T]):
             own.copy_(values)
         for step in replay.steps:
             step()
-        result: T = replay.result
+        result: T = _with_each_tensor(_copied, replay.result)
         return result
 
     def _record(self, arguments: Any) -> _Replay:
