@@ -28,7 +28,9 @@ def _with_each_tensor(change: Callable[[Tensor], Any], nested: Any) -> Any:
         return type(nested)(_with_each_tensor(change, own) for own in nested)
     if isinstance(nested, dict):
         return {key: _with_each_tensor(change, own) for key, own in nested.items()}
-    return type(nested)(**_with_each_tensor(change, vars(nested))) if dataclasses.is_dataclass(nested) else nested
+    if dataclasses.is_dataclass(nested) and not isinstance(nested, type):
+        return type(nested)(**_with_each_tensor(change, vars(nested)))
+    return nested
 
 
 def _tensors_of(nested: Any) -> list[Tensor]:

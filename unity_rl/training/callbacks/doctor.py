@@ -35,7 +35,7 @@ class Doctor(Callback):
         self._courses: dict[str, Course] = defaultdict(lambda: Course(self._every))
         self._latest: Scalars = {}
         self._start, length = self.group.steps, self.group.counter.length
-        self._every = min(max(length // FIGURES, 100), 2000)
+        self._every: int = min(max(length // FIGURES, 100), 2000)
         self._visits = sorted(
             {*(math.ceil(share * length) for share in SCENE_VISITS), DUE_DECISIONS, 4 * DUE_DECISIONS}
         )
