@@ -42,8 +42,8 @@ def first_at(mark, curve):
     return next((export for export in curve.exports if export.score >= mark), None)
 
 
-def their_seconds(mark, curve):
-    """The CPU time where that is less than the clock's, so that a busy machine cannot count against it."""
+def seconds_to(mark, curve):
+    """The CPU time where that is less than the clock's, so that a busy machine counts against neither trainer."""
     export = first_at(mark, curve)
     return min(export.seconds, export.cpu_seconds) if export else math.inf
 
@@ -55,19 +55,19 @@ def race(scene, player, options):
     for seed in options.seeds:
         curves = {f: racing.their_curve(player, f, own.files[f], own.episodes, seed, limit, options) for f in files}
         mark = mark_of(*curves.values())
-        theirs, file = min((their_seconds(mark, curve), file) for file, curve in curves.items())
+        theirs, file = min((seconds_to(mark, curve), file) for file, curve in curves.items())
         files = [file]
         line = f"{scene} seed {seed}: from {curves[file].random:.3g} to {mark:.3g}, {file} takes {theirs:.1f} s"
         if not options.our_limit:
             print(line, flush=True)
             continue
-        ours = first_at(
-            mark, racing.our_curve(player, own.flags, own.episodes, seed, min(theirs, options.our_limit), mark)
-        )
-        ratios.append(theirs / ours.seconds if ours else 0)
-        if ours:
-            alone = racing.players_seconds(player, ours.steps)
-            line += f"; we take {ours.seconds:.1f} s for {ours.steps:,} steps, and the player alone {alone:.1f} s"
+        curve = racing.our_curve(player, own.flags, own.episodes, seed, min(theirs, options.our_limit), mark)
+        ratios.append(theirs / (ours := seconds_to(mark, curve)))
+        if reached := first_at(mark, curve):
+            alone = racing.players_seconds(player, reached.steps)
+            line += f"; we take {ours:.1f} s for {reached.steps:,} steps, and the player alone {alone:.1f} s"
+        else:
+            line += f"; our best is {max(export.score for export in curve.exports):.3g}"
         print(f"{line}: {ratios[-1]:.1f}x", flush=True)
     return ratios
 

@@ -25,7 +25,8 @@ SMALL = {"size": 16, "sequence_length": 6}
 @pytest.mark.parametrize("algo", ["ppo", "sac", "dqn"])
 def test_the_exported_policy_remembers_the_sign(algo):
     with unity_rl.open_env("hallway", in_process=True, parameters={"length": 3}) as env:
-        agent = train(env, make(env, algo, 12_000 if algo == "dqn" else 4000, memory=SMALL))
+        steps, own = (8000, {"n_step": 3, "lr": 3e-3, "update_every": 8}) if algo == "dqn" else (4000, {})
+        agent = train(env, make(env, algo, steps, memory=SMALL, **own))
         assert run_evaluation(env, agent.policy(env), 64, 2000).stats["Hallway/Right"] > 0.95
 
 
@@ -72,9 +73,8 @@ def test_training_sequences_repeat_what_each_agent_remembered(algo, scene, monke
         algorithm = train(env, agent, 400).trainers[0].algorithm
     rows, following = algorithm.experience.buffer.take_transitions()
     position = np.searchsorted(rows, following).clip(max=len(rows) - 1)
-    moment = algorithm.experience.batcher.moment(
-        rows[algorithm.shuffle(np.where(rows[position] == following, position, -1))]
-    )
+    (shuffled,) = algorithm.minibatches(np.where(rows[position] == following, position, -1), len(rows))
+    moment = algorithm.experience.batcher.moment(rows[shuffled])
     lengths, unroll = [], Memory.unroll
 
     def measured(self, features, begins, states):

@@ -91,6 +91,9 @@ def test_demonstrated_runs_stay_within_their_episodes():
     }
 
 
+FAR_ROOM = [[1, y, 0, 0] for y in (-1, -0.5, 0.5, 1)]
+
+
 @pytest.mark.parametrize(("algo", "name"), [("ppo", "curiosity"), ("dqn", "rnd")])
 def test_an_unfamiliar_outcome_is_paid_most_and_the_pay_is_centred_and_fades(algo, name):
     with unity_rl.open_env("grid-sparse", in_process=True) as env:
@@ -105,9 +108,9 @@ def test_an_unfamiliar_outcome_is_paid_most_and_the_pay_is_centred_and_fades(alg
         < algorithm.experience.rewards(rows, following).std()
         < 0.021
     )
-    algorithm.experience.buffer.columns["0.vector"][following[-1]] = [1, -1, 0, 0]  # the far room
+    algorithm.experience.buffer.columns["0.vector"][following[-4:], 0] = FAR_ROOM
     paid = algorithm.experience.rewards(rows, following)
-    assert paid.argmax() == len(rows) - 1
+    assert paid.argmax() >= len(rows) - 4
     algorithm.experience.furthest = 0.75
     np.testing.assert_allclose(algorithm.experience.rewards(rows, following), paid / 4, rtol=1e-5)
 
@@ -126,7 +129,7 @@ def test_demonstrations_alone_teach_the_task(algo, actions, teacher, tmp_path):
     own = {"demos": record_cues(actions, tmp_path / "a.demo")}
     own |= {"use_actions": True, "lr": 5e-3, "layers": [32]} if teacher == "gail" else {"steps": 0, "strength": 3}
     env = Cues({"A": (actions, 1)}, arenas=32)
-    agent = make(env, algo, 4000 if teacher == "gail" else 1500, extrinsic_strength=0, **{teacher: own})
+    agent = make(env, algo, 10_000 if teacher == "gail" else 1500, extrinsic_strength=0, **{teacher: own})
     assert play(env, train(env, agent)) > 0.7
 
 

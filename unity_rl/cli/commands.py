@@ -103,7 +103,7 @@ def train(
     algo: Annotated[str | None, Option(help="`unity-rl settings` lists them. Default: from the scene.")] = None,
     steps: Annotated[str | None, Option(metavar="N", help="Agent decisions to train for.")] = None,
     effort: Annotated[
-        int | None, Option(help="1 to 5; default 2. Higher takes longer, and learns from fewer steps.")
+        int | None, Option(help="1 to 4; default 2. Higher takes longer, and learns from fewer steps.")
     ] = None,
     seed: Seed = None,
     run_id: Annotated[str | None, Option(help="The run folder's name.")] = None,

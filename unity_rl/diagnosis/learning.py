@@ -24,8 +24,9 @@ class Mean(NamedTuple):
     episodes: int
 
     def exceeds(self, other: "Mean") -> bool:
-        errors = (own.deviation / math.sqrt(own.episodes) for own in (self, other))
-        return self.mean - other.mean > CERTAIN * math.hypot(*errors) + 1e-6 * abs(other.mean)
+        """A few episodes can lie close together by chance, so both are given the wider deviation."""
+        error = max(self.deviation, other.deviation) * math.sqrt(1 / self.episodes + 1 / other.episodes)
+        return self.mean - other.mean > CERTAIN * error + 1e-6 * abs(other.mean)
 
 
 class Course:

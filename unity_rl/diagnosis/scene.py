@@ -182,9 +182,10 @@ def _effects(evidence: Evidence) -> _Effects:
 
 def _is_affected(seen: Transitions, outcomes: Array) -> bool:
     known = np.hstack([np.ones((len(seen.now), 1)), _standardised(seen.now)])
+    curved = np.hstack([known, known[:, 1:] ** 2])  # a policy and a reward can both bend with the same value
 
     def unexplained(values: Array) -> Array:
-        rest = values - known @ np.linalg.lstsq(known, values, rcond=None)[0]
+        rest = values - curved @ np.linalg.lstsq(curved, values, rcond=None)[0]
         return _standardised(rest * (rest.std(0) > 1e-4 * np.abs(values).max(0)))
 
     surprises = unexplained(np.hstack([outcomes, np.abs(outcomes)]).astype(np.float64))

@@ -13,6 +13,7 @@ from unity_rl.spec import ActionSpec
 Sharing = Literal["shared", "per_agent"]
 Schedule = Literal["constant", "linear"]
 LEAST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}  # by encoder
+HIGHEST_EFFORT = 4
 
 
 class Scale(NamedTuple):
@@ -141,9 +142,9 @@ class PlayingSettings(Section):
     deterministic: bool = setting(False, "Take the best action in training too, which explores nothing.")
     effort: Whole = setting(
         2,
-        "From 1 to 5. Each step up spends about twice the time on each decision, and needs fewer of them.",
+        f"From 1 to {HIGHEST_EFFORT}. Each step up spends about twice the time on a decision, and needs fewer of them.",
         ge=1,
-        le=5,
+        le=HIGHEST_EFFORT,
     )
 
     @property

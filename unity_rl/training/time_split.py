@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from unity_rl.adapters.opening import speaks_unity
 from unity_rl.scenes import SCENES
+from unity_rl.settings.agent import HIGHEST_EFFORT
 from unity_rl.training.trainer_group import TrainerGroup
 
 T = TypeVar("T")
@@ -71,7 +72,7 @@ class TimeSplit:
         lines = [f"Time: {shares}." + f" To go faster, try {' or '.join(remedies)}." * bool(remedies)]
         if seconds["simulation"] + seconds["wire"] > seconds["learning"]:
             lines += ["The scene is the slow part: turn --effort up, to learn more from each of its steps."] * (
-                _effort(self._group) < 5
+                _effort(self._group) < HIGHEST_EFFORT
             )
         elif _effort(self._group) > 1:
             lines += ["Learning is the slow part: turn --effort down to save time, and up only to save steps."]

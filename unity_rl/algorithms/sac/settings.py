@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 from unity_rl.settings.agent import (
+    HIGHEST_EFFORT,
     ActorCriticSettings,
     AgentSettings,
     HeldNoiseSettings,
@@ -63,7 +64,16 @@ class SACSettings(SoftSettings, LoneReplaySettings):
         if actions.continuous < BODY_JOINTS:
             return AGAINST_ITSELF if self_play and actions.branches else {}
         body = BODY | (MANY_JOINTED if actions.continuous >= MANY_JOINTS else {})
-        return body | ({"critic_layers": (256, 256)} if self.effort >= 4 else {})
+        return body | self._for_effort()
+
+    def _for_effort(self) -> dict[str, Any]:
+        """More updates of the same size would learn a small replay by heart, so each moves less."""
+        if (factor := self.effort_factor) <= 1:
+            return {}
+        defaults = type(self)()
+        rates = {key: getattr(defaults, key) / factor**0.5 for key in ("actor_lr", "critic_lr")}
+        wider = {"critic_layers": (256, 256)} if self.effort == HIGHEST_EFFORT else {}
+        return rates | wider | {"tau": defaults.tau / factor, "weight_decay": 0.025 * factor}
 
     def _automatic(self, scale: Scale) -> dict[str, Any]:
         values = super()._automatic(scale)
