@@ -144,3 +144,13 @@ def test_with_only_time_limits_the_horizon_reaches_the_next_few_rewards(gap, has
     experience.advance(1)
     experience.longest_episode, experience.has_true_ends = 200, has_true_ends
     assert 1 / (1 - experience.gamma) == pytest.approx(horizon, rel=0.2)
+
+
+def test_at_a_higher_effort_each_update_moves_a_body_less_unless_told_otherwise():
+    with unity_rl.open_env("arms", in_process=True) as env:
+        usual, high, told = (
+            make(env, None, more=given).trainers[0].plan.settings
+            for given in ({}, {"agent.effort": 4}, {"agent.effort": 4, "agent.tau": 0.1})
+        )
+    assert (high.tau, high.actor_lr, high.critic_lr) == (usual.tau / 4, usual.actor_lr / 2, usual.critic_lr / 2)
+    assert usual.weight_decay == 0 < high.weight_decay and told.tau == 0.1

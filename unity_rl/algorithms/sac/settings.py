@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 from unity_rl.settings.agent import (
-    HIGHEST_EFFORT,
     ActorCriticSettings,
     AgentSettings,
     HeldNoiseSettings,
@@ -72,8 +71,7 @@ class SACSettings(SoftSettings, LoneReplaySettings):
             return {}
         defaults = type(self)()
         rates = {key: getattr(defaults, key) / factor**0.5 for key in ("actor_lr", "critic_lr")}
-        wider = {"critic_layers": (256, 256)} if self.effort == HIGHEST_EFFORT else {}
-        return rates | wider | {"tau": defaults.tau / factor, "weight_decay": 0.025 * factor}
+        return rates | {"tau": defaults.tau / factor, "weight_decay": 0.025 * factor}
 
     def _automatic(self, scale: Scale) -> dict[str, Any]:
         values = super()._automatic(scale)
