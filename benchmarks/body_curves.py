@@ -6,6 +6,7 @@ We get no setting but 150,000 steps. mlagents-learn gets Unity's two files for C
 import argparse
 import math
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -20,7 +21,8 @@ FILES = RACES["Hopper"].files
 def curves_of(body, options):
     with tempfile.TemporaryDirectory() as scratch:
         player = racing.build(body, Path(scratch))
-        curves = {"unity-rl": racing.our_curve(player, ("--steps", STEPS), EPISODES, options.seed, math.inf).exports}
+        ours = partial(racing.our_curve, player, ("--steps", STEPS), EPISODES, options.seed, math.inf)
+        curves = {"unity-rl": racing.kept(options.kept, f"{body}-ours-{options.seed}", ours).exports}
         seconds = curves["unity-rl"][-1].cpu_seconds
         limit = max(60 * math.ceil(seconds / 60), 240)
         for file, interval in FILES.items():

@@ -49,7 +49,7 @@ class Curve(NamedTuple):
 def add_peer_options(parser):
     parser.add_argument("--configs", type=Path, default=Path("ml-agents/config"), help="of Unity's repository")
     parser.add_argument("--mlagents-learn", type=Path, default=Path("peers/mlagents/bin/mlagents-learn"))
-    parser.add_argument("--kept", type=Path, help="a folder for mlagents-learn's curves, which are then not run again")
+    parser.add_argument("--kept", type=Path, help="a folder for the long curves, which are then not run again")
 
 
 def build(scene, folder):
@@ -109,23 +109,30 @@ def _curve(player, exports, episodes, sample, self_play, enough=None):
     return curve
 
 
+def kept(folder, name, measure):
+    """The curve that `folder` holds under this name, or else the one that `measure` gives, which it then holds."""
+    if folder is None:
+        return measure()
+    if not (file := folder / f"{name}.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(measure()))
+    random, exports = json.loads(file.read_text())
+    return Curve(random, [Export(*own) for own in exports])
+
+
 def their_curve(player, file, interval, episodes, seed, limit, options):
     """mlagents-learn with one of Unity's files, exporting every `interval` steps. Its models sample, as in Unity."""
-    kept = options.kept and options.kept / f"{player.stem}-{Path(file).parent}-{seed}-{limit:.0f}.json"
-    if kept and kept.exists():
-        random, exports = json.loads(kept.read_text())
-        return Curve(random, [Export(*own) for own in exports])
-    (settings,) = yaml.safe_load((options.configs / file).read_text())["behaviors"].values()
-    settings |= {"checkpoint_interval": interval, "keep_checkpoints": 1000}
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "file.yaml").write_text(yaml.safe_dump({"default_settings": settings}))
-        command = [options.mlagents_learn.absolute(), "file.yaml", "--env", player, "--seed", seed]
-        exports = _exports(command, Path(scratch), "results/*/*/*.onnx", limit)
-        curve = _curve(player, exports, episodes, True, "self_play" in settings)
-    if kept:
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_text(json.dumps(curve))
-    return curve
+
+    def measure():
+        (settings,) = yaml.safe_load((options.configs / file).read_text())["behaviors"].values()
+        settings |= {"checkpoint_interval": interval, "keep_checkpoints": 1000}
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "file.yaml").write_text(yaml.safe_dump({"default_settings": settings}))
+            command = [options.mlagents_learn.absolute(), "file.yaml", "--env", player, "--seed", seed]
+            exports = _exports(command, Path(scratch), "results/*/*/*.onnx", limit)
+            return _curve(player, exports, episodes, True, "self_play" in settings)
+
+    return kept(options.kept, f"{player.stem}-{Path(file).parent}-{seed}-{limit:.0f}", measure)
 
 
 def our_curve(player, flags, episodes, seed, limit, enough=None):
