@@ -176,7 +176,7 @@ def test_names_never_write_outside_the_run(name, tmp_path):
     assert [path for path in tmp_path.rglob("*") if path.is_file() and run.path not in path.parents] == []
 
 
-@pytest.mark.parametrize("scene", ["ball", "grid-vector"])
+@pytest.mark.parametrize("scene", ["ball", "grid-vector", "arms"])
 def test_a_diverged_update_stops_with_the_last_good_checkpoint(scene, tmp_path):
     with pytest.raises(RunError, match="diverged"):
         start(tmp_path, 5000, **{"env.path": scene, "agent.critic_lr": 1e30, "agent.layer_norm": False})

@@ -76,7 +76,7 @@ def projected(*, atoms: Tensor, probabilities: Tensor, bound: float) -> Tensor:
     """A distribution moved onto evenly spaced bins from -bound to bound. Each atom is split between its neighbours."""
     last = atoms.shape[-1] - 1
     position = ((atoms + bound) * (last / (2 * bound))).clamp_(0, last)
-    below = position.long().clamp_(max=last - 1)
+    below = position.long().clamp_(0, last - 1)  # a NaN must reach the loss, where it is reported
     upper = probabilities * (position - below)
     return torch.zeros_like(upper).scatter_add_(-1, below, probabilities - upper).scatter_add_(-1, below + 1, upper)
 
