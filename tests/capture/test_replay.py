@@ -74,6 +74,23 @@ def test_threads_change_no_bit(monkeypatch):
     assert_close(Captured(layer, threads=3)(x), Captured(layer)(x), rtol=0, atol=0)
 
 
+def test_threads_lose_no_sum_over_a_repeated_index(monkeypatch):
+    monkeypatch.setattr(recording, "THREADS_FROM", 0)
+    index, rows = torch.arange(64) % 2, torch.ones(64, 512, 64)
+
+    def sums(rows, index, spread):
+        zeros = torch.zeros_like(rows)
+        return zeros[:2].index_add(0, index, rows), zeros.scatter_add(0, spread, rows)[:2]
+
+    captured, spread = Captured(sums, threads=4), index[:, None, None].expand_as(rows)
+    assert all((own == 32).all() for _ in range(30) for own in captured(rows, index, spread)) and captured.enabled
+
+
+def test_an_accumulating_assignment_runs_in_torch():
+    captured = Captured(lambda x, index: torch.zeros(1).index_put((index,), x, accumulate=True))
+    assert captured(torch.ones(3), torch.zeros(3, dtype=torch.long)) == 3 and not captured.enabled
+
+
 def test_a_recording_that_grows_too_large_is_given_up(monkeypatch):
     monkeypatch.setattr(recording, "MOST_BYTES", 1000)
     captured = Captured(lambda x: x * 2 + 1)

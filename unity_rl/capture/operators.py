@@ -97,7 +97,9 @@ def _coordinates(graph: Graph, indices: Sequence[Value]) -> str:
 
 
 def _index_put(graph: Graph, _: Tensor, x: Value, indices: Sequence[Value], values: Value, add: bool = False) -> str:
-    return graph.add("ScatterND", x, _coordinates(graph, indices), values, reduction="add" if add else "none")
+    if add:
+        raise NotImplementedError("ScatterND's threads lose sums where an index repeats")
+    return graph.add("ScatterND", x, _coordinates(graph, indices), values)
 
 
 _ELEMENTWISE = ("Mul", "Div", "Neg", "Abs", "Exp", "Log", "Sqrt", "Reciprocal", "Tanh", "Sigmoid", "Relu")
@@ -170,10 +172,6 @@ def _pad(x: Tensor, pads: Sequence[int], _zero: float = 0) -> Tensor:
     return _placed(kept, -1, max(before, 0), before + width + after)
 
 
-def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return x.movedim(dim, 0).index_put((index,), source.movedim(dim, 0), accumulate=True).movedim(0, dim)
-
-
 def _silu_gradient(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (gate := x.sigmoid()) * (1 + x * (1 - gate))
 
@@ -194,7 +192,6 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "unbind": lambda x, dim=0: [x.select(dim, index) for index in range(x.shape[dim])],
     "remainder": lambda index, size: torch.where(index < 0, index + size, index),
     "constant_pad_nd": _pad,
-    "index_add": _index_add,
     "_safe_softmax": lambda x, dim: x.softmax(dim),
     "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_gradient,

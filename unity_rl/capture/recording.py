@@ -19,7 +19,8 @@ Step = Callable[[], object]
 THREADS_FROM = 4_000_000  # numbers that a session computes; with fewer, waking a thread costs what it saves
 MOST_BYTES = 2**29  # a recording holds every result at once, and calls cost little beside operators that large
 _RANDOM = ("rand_like", "randn_like")
-_LEFT_TO_TORCH = ("convolution", "convolution_backward")  # oneDNN is good at these
+# oneDNN is good at convolutions, and ONNX Runtime's threads race on an index that repeats.
+_LEFT_TO_TORCH = ("convolution", "convolution_backward", "index_add")
 _SHAPE_ONLY = ("zeros_like", "ones_like", "new_zeros", "new_ones", "new_empty_strided", "empty_like")
 _active: ContextVar["Recording | None"] = ContextVar("recording", default=None)
 
