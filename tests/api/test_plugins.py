@@ -70,7 +70,7 @@ def test_the_installed_example_survives_a_kill_and_runs_in_a_sweep(site, tmp_pat
         "agent: {algo: vdn, encoders: {'*': {use: gated, size: 8}}}"
     )
     trainer = command(tmp_path, site, "train", "vdn.yaml", "--steps", "1e6", "--run-id", "own")
-    while not list(tmp_path.glob("models/own/checkpoints/*[3-9]")) and trainer.poll() is None:
+    while not list(tmp_path.glob("models/own/checkpoints/0*[3-9]")) and trainer.poll() is None:
         time.sleep(0.05)
     trainer.kill()
     assert "Error" not in trainer.communicate()[0]
