@@ -45,7 +45,7 @@ def draw(by_body, picture):
             axes.plot([own.cpu_seconds for own in exports], [own.score for own in exports], marker=".", label=name)
         axes.set(title=f"{body}-v4", xlabel="CPU seconds", xlim=0)
     figure.axes[0].set_ylabel("The exported model's return")
-    figure.axes[0].legend()
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(picture, dpi=90)
 
 
@@ -53,7 +53,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bodies", nargs="*", default=racing.BODIES)
     racing.add_peer_options(parser)
-    parser.add_argument("--seed", type=int, default=21)
+    parser.add_argument("--seed", type=int, default=51)
     parser.add_argument("--picture", type=Path, default=Path("docs/images/bodies.png"))
     arguments = parser.parse_args()
     draw({body: curves_of(body, arguments) for body in arguments.bodies}, arguments.picture)
