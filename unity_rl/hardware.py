@@ -29,7 +29,7 @@ def gains_from_capture(device: torch.device) -> bool:
 
 
 def _read_images(specs: Iterable[BrainSpec]) -> bool:
-    return any(spec.sensors[index].kind == "image" for spec in specs for index in spec.sensed)
+    return any(spec.reads_images for spec in specs)
 
 
 def free_memory() -> float:

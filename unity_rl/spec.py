@@ -139,6 +139,10 @@ class BrainSpec:
         """The positions of the sensors that a policy reads."""
         return [index for index, sensor in enumerate(self.sensors) if not sensor.record_only]
 
+    @property
+    def reads_images(self) -> bool:
+        return any(self.sensors[index].kind == "image" for index in self.sensed)
+
     def fits(self, other: "BrainSpec") -> bool:
         """Whether one policy can serve both brains."""
         mine, theirs = ([(sensor.shape, sensor.record_only) for sensor in spec.sensors] for spec in (self, other))

@@ -224,7 +224,7 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
             experience.measure_reward_gap()
             if settings.bins:
                 experience.measure_returns()
-        n_step = settings.n_step or experience.reward_delay
+        n_step = settings.n_step or experience.n_step
         if memory := getattr(settings, "memory", None):
             return experience.sample_sequences(
                 max(self.batch_rows // memory.sequence_length, MIN_SEQUENCES), n_step, memory

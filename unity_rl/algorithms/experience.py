@@ -18,6 +18,7 @@ from unity_rl.spec import Array
 
 LONGEST_DELAY, GAP_SAMPLES = 5, 4096
 REWARDS_IN_HORIZON = 3
+EPISODE_SHARE, CONTINUOUS_EPISODE_SHARE = 1 / 16, 1 / 4  # a push takes longer to show than a choice
 LONGEST_RETURN, RETURN_SAMPLES = 200, 10_000  # in rows
 
 
@@ -55,6 +56,15 @@ class Experience:
     def reward_delay(self) -> int:
         """The steps to look ahead for what an action earns: more where rewards are sparse, or a fall ends episodes."""
         return max(min(self.reward_gap, LONGEST_DELAY), getattr(self.settings, "min_n_step", 1) * self.has_true_ends)
+
+    @property
+    def n_step(self) -> int:
+        """A return over much of an episode is mostly the luck of later actions, which convolutions learn by heart."""
+        specs = [role.spec for role in self.team.roles]
+        if not any(spec.reads_images for spec in specs):
+            return self.reward_delay
+        share = CONTINUOUS_EPISODE_SHARE if any(spec.actions.continuous for spec in specs) else EPISODE_SHARE
+        return max(min(self.reward_delay, int(share * self.buffer.trajectory_length)), 1)
 
     @property
     def gamma(self) -> float:

@@ -135,6 +135,11 @@ class TrajectoryBuffer:
         """It changes whenever the rows are renumbered."""
         return [self.buffer_size, len(self.written), self.row_bytes, self.resizes]
 
+    @property
+    def trajectory_length(self) -> float:
+        """The mean, in transitions, of those that it holds."""
+        return self.transitions / max(int(np.minimum(self.written, self.buffer_size).sum()) - self.transitions, 1)
+
     def of_role(self, role: int) -> dict[str, Array]:
         return {name.partition(".")[2]: column for name, column in self.columns.items() if name.startswith(f"{role}.")}
 

@@ -11,44 +11,9 @@ from unity_rl.networks.conditioning import GoalConditioning
 from unity_rl.networks.graph import Graph
 from unity_rl.networks.normaliser import Normaliser
 from unity_rl.networks.own import OwnEncoder
-from unity_rl.networks.visual import NamedImageEncoder, as_floats, layer_to_onnx
+from unity_rl.networks.visual import ImageEncoder, NamedImageEncoder, PooledImageEncoder
 from unity_rl.settings.agent import LEAST_SIDE, AgentSettings
 from unity_rl.spec import BrainSpec, SensorSpec
-
-
-class ImageEncoder(nn.Module):
-    """Convolutions that shrink an image or grid of any size to a few cells."""
-
-    size = 64
-
-    def __init__(self, shape: Sequence[int]) -> None:
-        super().__init__()
-        channels, *sides = shape
-        self.convolutions = nn.ModuleList()
-        while len(self.convolutions) < 2 or max(sides) > 6:
-            depth = len(self.convolutions)
-            # A camera frame first falls into patches, which is the cheapest way to shrink it.
-            kernel, stride, padding = (4, 4, 0) if depth == 0 and min(sides) >= 20 else (3, 1 + (max(sides) > 6), 1)
-            if kernel == 4 and any(side % 4 for side in sides):
-                kernel, padding = 5, 2
-            self.convolutions.append(nn.Conv2d(channels, 32 if depth else 16, kernel, stride, padding))
-            channels, sides = 32 if depth else 16, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-        self.output = nn.Linear(channels * sides[0] * sides[1], self.size)
-        for layer in self.modules():
-            if isinstance(layer, nn.Conv2d | nn.Linear):
-                nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
-
-    def forward(self, images: Tensor, _vector: Tensor) -> Tensor:
-        x = as_floats(images)
-        for convolution in self.convolutions:
-            x = torch.relu(convolution(x))
-        return torch.layer_norm(self.output(x.flatten(1)), [self.size])
-
-    def to_onnx(self, graph: Graph, x: str, _vector: str | None) -> str:
-        for layer in self.convolutions:
-            x = graph.add("Relu", layer_to_onnx(graph, x, layer))
-        flat = graph.reshape(x, -1, self.output.in_features)
-        return graph.layer_norm(graph.linear(flat, self.output.weight, self.output.bias))
 
 
 class BufferEncoder(nn.Module):
@@ -126,7 +91,7 @@ def _part_for(sensor: SensorSpec, settings: AgentSettings, vector_size: int) -> 
         return BufferEncoder(sensor.shape, vector_size) if sensor.kind == "buffer" else None
     if (name := settings.visual_encoder) and min(sensor.shape[1:]) >= LEAST_SIDE[name]:
         return NamedImageEncoder(sensor.shape, name)
-    return ImageEncoder(sensor.shape)
+    return (PooledImageEncoder if settings.pool_images else ImageEncoder)(sensor.shape)
 
 
 class Encoder(nn.Module):

@@ -1,4 +1,4 @@
-"""The encoders for cameras and grids that mlagents-learn's files can name."""
+"""The encoders for cameras and grids: our own, and those that mlagents-learn's files can name."""
 
 import math
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ _CONVOLUTIONS = {
     "fully_connected": [],
 }
 _RESNET_CHANNELS = (16, 32, 32)  # Espeholt et al. 2018
+CELL_FEATURES = 32
 
 
 def as_floats(images: Tensor) -> Tensor:
@@ -48,6 +49,82 @@ def layer_to_onnx(graph: Graph, x: str, layer: Any) -> str:
     if isinstance(layer, nn.MaxPool2d):
         return graph.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[0] * 4)
     return graph.activate(x, "swish") if isinstance(layer, nn.SiLU) else graph.add("LeakyRelu", x, alpha=0.01)
+
+
+class ImageEncoder(nn.Module):
+    """Convolutions that shrink an image or grid of any size to a few cells."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__()
+        self.size = 64
+        channels, *sides = shape
+        self.convolutions = nn.ModuleList()
+        while len(self.convolutions) < 2 or max(sides) > 6:
+            depth = len(self.convolutions)
+            # A camera frame first falls into patches, which is the cheapest way to shrink it.
+            kernel, stride, padding = (4, 4, 0) if depth == 0 and min(sides) >= 20 else (3, 1 + (max(sides) > 6), 1)
+            if kernel == 4 and any(side % 4 for side in sides):
+                kernel, padding = 5, 2
+            width = CELL_FEATURES if depth else 16
+            self.convolutions.append(nn.Conv2d(channels, width, kernel, stride, padding))
+            channels, sides = width, [(side + 2 * padding - kernel) // stride + 1 for side in sides]
+        self.output = nn.Linear(channels * sides[0] * sides[1], self.size)
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+
+    def _convolved(self, x: Tensor) -> Tensor:
+        for convolution in self.convolutions:
+            x = torch.relu(convolution(x))
+        return x
+
+    def _layout(self, cells: Tensor) -> Tensor:
+        return torch.layer_norm(self.output(cells.flatten(1)), [self.output.out_features])
+
+    def forward(self, images: Tensor, _vector: Tensor) -> Tensor:
+        return self._layout(self._convolved(as_floats(images)))
+
+    def _convolved_onnx(self, graph: Graph, x: str) -> str:
+        for layer in self.convolutions:
+            x = graph.add("Relu", layer_to_onnx(graph, x, layer))
+        return x
+
+    def _layout_onnx(self, graph: Graph, cells: str) -> str:
+        flat = graph.reshape(cells, -1, self.output.in_features)
+        return graph.layer_norm(graph.linear(flat, self.output.weight, self.output.bias))
+
+    def to_onnx(self, graph: Graph, x: str, _vector: str | None) -> str:
+        return self._layout_onnx(graph, self._convolved_onnx(graph, x))
+
+
+class PooledImageEncoder(ImageEncoder):
+    """A frame's mean colour would drown its small objects, so it is taken off, and passed on by itself.
+
+    What the cells hold on average, such as a goal to the agent's left, is learnt once for all places (Trumpp et al.
+    2025). Their layout starts out quieter, since it can tell frames apart and so learn them by heart.
+    """
+
+    layout_scale, colour_scale = 0.3, 4.0
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__(shape)
+        self._channels = shape[0]
+        self.size += CELL_FEATURES + self._channels
+
+    def forward(self, images: Tensor, _vector: Tensor) -> Tensor:
+        x = as_floats(images)
+        colour = x.flatten(2).mean(2)
+        cells = self._convolved(x - colour[..., None, None])
+        pooled = torch.layer_norm(cells.flatten(2).mean(2), [CELL_FEATURES])
+        return torch.cat([self.layout_scale * self._layout(cells), pooled, self.colour_scale * colour.tanh()], 1)
+
+    def to_onnx(self, graph: Graph, x: str, _vector: str | None) -> str:
+        colour = graph.add("GlobalAveragePool", x)
+        cells = self._convolved_onnx(graph, graph.add("Sub", x, colour))
+        pooled = graph.layer_norm(graph.reshape(graph.add("GlobalAveragePool", cells), -1, CELL_FEATURES))
+        layout = graph.scale(self._layout_onnx(graph, cells), self.layout_scale)
+        bounded = graph.add("Tanh", graph.reshape(colour, -1, self._channels))
+        return graph.concat([layout, pooled, graph.scale(bounded, self.colour_scale)])
 
 
 class NamedImageEncoder(nn.Module):

@@ -18,7 +18,6 @@ def idle_settings(plan: Plan) -> Iterator[str]:
     settings, team, specs = plan.settings, plan.team, [role.spec for role in plan.team.roles]
     values = dict(settings)
     sees_team = not team.independent and values.get("critic_input") != "local"
-    has_images = any(spec.sensors[index].kind == "image" for spec in specs for index in spec.sensed)
     cases = [
         (sees_team, ["replay"], "a critic that sees the team needs all members at the same moment"),
         (
@@ -33,7 +32,7 @@ def idle_settings(plan: Plan) -> Iterator[str]:
             ["gumbel_temperature", "logit_penalty", "discrete_entropy", "discrete_entropy_start"],
             "it has no discrete action",
         ),
-        (not has_images, ["random_shift"], "it has no camera or grid"),
+        (not any(spec.reads_images for spec in specs), ["random_shift", "pool_images"], "it has no camera or grid"),
         (bool(settings.handover_steps) and not settings.init_actors, ["handover_steps"], "it starts afresh"),
         (not values.get("target_noise"), ["target_noise_clip"], "target_noise is 0"),
         (values.get("gamma_start") == settings.gamma, ["horizon_share"], "the discount is fixed"),

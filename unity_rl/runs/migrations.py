@@ -49,8 +49,13 @@ def checkpoint_arrays(state: Json, index: int, arrays: Mapping[str, Array]) -> d
 
 
 def checkpoint_state(state: Json) -> Json:
-    if state["format"] > 1:
-        return state
+    state = state if state["format"] > 1 else _from_format_1(state)
+    return state | {
+        "trainers": [own | {"settings": {"pool_images": False} | own["settings"]} for own in state["trainers"]]
+    }
+
+
+def _from_format_1(state: Json) -> Json:
     trainers, steps = [], dict[str, int]()
     for index, own in enumerate(state["squads"]):
         taken = ALGORITHMS[own["algo"]].model_fields

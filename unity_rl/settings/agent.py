@@ -72,6 +72,9 @@ class AgentSettings(Section):
     visual_encoder: VisualEncoder | None = setting(
         None, "One of mlagents-learn's encoders for cameras and grids. Default: a small one for any size.", fixed=True
     )
+    pool_images: bool = setting(
+        True, "The default encoder centres each frame, and also averages what it finds over the frame.", fixed=True
+    )
     goal_conditioning: Literal["hyper", "none"] = setting(
         "hyper", "With `hyper`, goal sensors also generate the weights of a layer.", fixed=True
     )

@@ -21,7 +21,8 @@ from unity_rl.training.transfer.teacher import memory_size_of
 log = logging.getLogger(__name__)
 SHAPE_KEYS = (
     *("layers", "actor_layers", "critic_layers", "residual", "bins", "critic_input", "activation", "layer_norm"),
-    *("normalize", "visual_encoder", "goal_conditioning", "shared_body", "encoders", "actor_body", "critic_body"),
+    *("normalize", "visual_encoder", "pool_images", "goal_conditioning", "shared_body"),
+    *("encoders", "actor_body", "critic_body"),
 )
 HEADCOUNT_KEYS = ("update_every", "replay_size", "rollout_size", "batch_size")
 

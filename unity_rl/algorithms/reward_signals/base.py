@@ -58,6 +58,7 @@ class Signal(RewardSignal):
             layer_norm=False,
             lr_schedule="constant",
             visual_encoder=settings.visual_encoder,
+            pool_images=False,
             goal_conditioning="none",
         )
         self.encoder = Encoder(spec, self.plain)

@@ -80,6 +80,8 @@ class SACSettings(SoftSettings, LoneReplaySettings):
             values["warmup_steps"] = min(scale.steps // 20, BODY_WARMUP)
             if scale.actions.continuous >= MANY_JOINTS:
                 values["gamma_start"] = max(values["gamma_start"], min(self.gamma, BODY_GAMMA_START))
+        elif not scale.actions.continuous:  # with more updates, choices' values fit the noise in their returns
+            values["update_every"] = super()._automatic(scale._replace(agents=2 * scale.agents))["update_every"]
         elif not scale.actions.branches:  # one or two continuous actions are learnt as soon with fewer updates
             values["update_every"] *= 1.5
         return values

@@ -19,7 +19,10 @@ from unity_rl.spec import Array
 from unity_rl.training.transfer.matching import NEW, Matching, by_position, shifted
 
 State = dict[str, Tensor]
-_LAYER_KEYS = ("activation", "layer_norm", "residual", "normalize", "visual_encoder", "encoders", "actor_body")
+_LAYER_KEYS = (
+    *("activation", "layer_norm", "residual", "normalize"),
+    *("visual_encoder", "pool_images", "encoders", "actor_body"),
+)
 _CRITIC_PARTS = ("critic", "view", "baseline", "baseline_view", "value_scale", "state_normaliser")
 
 
