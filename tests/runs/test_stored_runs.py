@@ -71,3 +71,21 @@ def test_a_stored_run_exports_evaluates_and_resumes(name):
         assert sum(new["written"]) >= sum(old["written"]) + STEPS // 8 * (name != "inverse-q")
     assert after["callbacks"]["self_play"].keys() >= before.get("self_play", {}).keys()
     assert run.lessons == ({"gravity": 1} if name == "ppo" else {})
+
+
+def test_a_camera_run_from_before_pool_images_keeps_its_encoder():
+    quick = {"env.in_process": True, "gif.final": False, "eval.max_steps": 20, "agent.batch_size": 4}
+    where = {"env": "grid", "results_dir": ".", "steps": 60}
+    (model,) = unity_rl.train(**where, run_id="old", settings=quick | {"agent.pool_images": False}).models
+    for path in Path("old").glob("checkpoints/0*/state.json"):
+        state = json.loads(path.read_text())
+        del state["trainers"][0]["settings"]["pool_images"]
+        path.write_text(json.dumps(state | {"checksum": checkpoints.checksum_of(state)}))
+    config = Path("old/config.yaml")
+    config.write_text("".join(line for line in config.read_text().splitlines(True) if "pool_images" not in line))
+
+    assert_close(best_actions(unity_rl.export("old", "again")[0]), best_actions(model))
+    assert unity_rl.train(run_id="old", results_dir=".", resume=True, steps=120).stopped_because == "steps done"
+    new = unity_rl.train(**where, run_id="new", settings=quick | {"run.initialize_from": "old"})
+    for path in (Path("old"), new.path):
+        assert not checkpoints.newest(RunFolder(path)).plans[0].settings.pool_images

@@ -100,14 +100,16 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
     def rate_of(self, optimiser: Optimiser) -> float:
         return live(lambda: optimiser.rate(self.progress))
 
-    @cached_property
-    def captured_update(self) -> Captured[Metrics]:
+    @property
+    def is_captured(self) -> bool:
         """Not with a user's code, which may read numbers that change; nor with sequences, whose shapes vary."""
         in_torch = any(getattr(self.settings, key, None) for key in NOT_CAPTURED)
         is_ours = type(self).__module__.startswith(f"{__package__}.")
-        return Captured(
-            self.update, is_ours and not in_torch and gains_from_capture(self.device), self.experience.threads
-        )
+        return is_ours and not in_torch and gains_from_capture(self.device)
+
+    @cached_property
+    def captured_update(self) -> Captured[Metrics]:
+        return Captured(self.update, self.is_captured, self.experience.threads)
 
     def make_actors(self, layers: Sequence[int], heads: Sequence[Head]) -> None:
         for role, head in zip(self.team.roles, heads, strict=True):
@@ -189,12 +191,16 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
     def notes(cls, settings: ReplaySettingsT, role: Role) -> dict[str, tuple[int, ...]]:
         return {"memory": (memory.size,)} if (memory := getattr(settings, "memory", None)) else {}
 
+    @property
+    def is_warming_up(self) -> bool:
+        return self.experience.steps < (self.settings.warmup_steps or 0) and not self.settings.init_actors
+
     @torch.inference_mode()
     def explore(self, role: int, deciding: Deciding) -> Actions:
         outputs, allowed, states = self.decide(role, deciding)
         if self.settings.deterministic:
             actions = as_actions(*self.actors[role].head.greedy(outputs, allowed))
-        elif self.experience.steps < (self.settings.warmup_steps or 0) and not self.settings.init_actors:
+        elif self.is_warming_up:
             actions = Actions.random(self.team.roles[role].spec.actions, deciding.inputs["allowed"], self.rng)
         else:
             actions = self.choose(role, deciding, outputs, allowed)

@@ -21,9 +21,9 @@ class Optimiser(nn.Module):
         self._rate, self._settings = rate, settings
         self._means = [torch.zeros_like(parameter) for parameter in self.trained]
         self._squares = [torch.zeros_like(parameter) for parameter in self.trained]
-        self._steps = [parameter.new_zeros(()) for parameter in self.trained]
+        self._counts = torch.zeros(len(self.trained))
+        self._steps = list(self._counts)  # views, which one call advances
         self.gradients: Sequence[Tensor] = ()  # of the latest step
-        self._one = torch.ones(())  # a Python 1 would be converted for each tensor
         for name, tensors in (("mean", self._means), ("square", self._squares), ("step", self._steps)):
             for index, tensor in enumerate(tensors):
                 self.register_buffer(f"{name}{index}", tensor)
@@ -35,7 +35,7 @@ class Optimiser(nn.Module):
         descend_together([self], loss, progress)
 
     def gradient_norm(self) -> Tensor:
-        norm: Tensor = torch.stack([gradient.norm() for gradient in self.gradients]).norm()
+        norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(self.gradients))))
         return norm
 
     @deferred
@@ -45,9 +45,8 @@ class Optimiser(nn.Module):
         with torch.no_grad():
             if limit := self._settings.max_grad_norm:
                 scale = (limit / (self.gradient_norm() + 1e-6)).clamp(max=1)
-                contiguous = [gradient * scale for gradient in contiguous]
-            for step in self._steps:
-                step.add_(self._one)
+                contiguous = list(torch._foreach_mul(contiguous, scale))
+            self._counts.add_(1)
             torch._fused_adamw_(
                 *(self.trained, contiguous, self._means, self._squares, [], self._steps),
                 lr=self.rate(float(progress)),

@@ -49,11 +49,11 @@ class Head(nn.Module):
         return torch.stack([scores[..., span].argmax(-1) for span in self.spans], -1) if self.spans else scores.long()
 
     def draw_choices(self, outputs: Tensor, allowed: Tensor, noise: Tensor | None = None) -> Tensor:
-        """A sample of each branch's softmax. `noise` is standard normal, with one value for each choice."""
+        """A sample of each branch's softmax. `noise` is Gumbel's, with one value for each choice."""
         if not self.spans:
             return allowed.long()
         logits = self.logits(outputs, allowed)
-        return self.best(logits + (gumbel_like(logits) if noise is None else -(-torch.special.log_ndtr(noise)).log()))
+        return self.best(logits + (gumbel_like(logits) if noise is None else noise))
 
     def one_hot(self, discrete: Tensor) -> Tensor:
         blank = torch.zeros(*discrete.shape[:-1], self.actions.choices, device=discrete.device)

@@ -5,6 +5,7 @@ what its teammates did, whatever it did itself.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from unity_rl.algorithms import losses
+from unity_rl.algorithms.acting import CapturedActing
 from unity_rl.algorithms.base import Algorithm, Metrics
 from unity_rl.algorithms.exploration import Deciding, linear_schedule
 from unity_rl.algorithms.optimiser import Optimiser, descend_together
@@ -62,6 +64,10 @@ class PPO(Algorithm[PPOSettings]):
         self.critic_optimiser = Optimiser(
             [*critics, *(part for actor in self.actors for part in actor.senses)], settings.critic_lr, settings
         )
+        self.acting = [
+            CapturedActing(actor, partial(self._actions, head), self.is_captured)
+            for actor, head in zip(self.actors, self._heads, strict=True)
+        ]
 
     @property
     def batch_rows(self) -> int:
@@ -82,17 +88,20 @@ class PPO(Algorithm[PPOSettings]):
     def notes(cls, settings: PPOSettings, role: Role) -> dict[str, tuple[int, ...]]:
         return {"unclipped": (role.spec.actions.continuous,), "log_probability": ()}
 
-    @torch.inference_mode()
     def explore(self, role: int, deciding: Deciding) -> Actions:
-        head, (outputs, allowed, notes) = self._heads[role], self.decide(role, deciding)
+        if self.acting[role].serves(len(deciding.slots)):
+            return self.acting[role](deciding.inputs)
+        with torch.inference_mode():
+            outputs, allowed, states = self.decide(role, deciding)
+            return as_actions(**self._actions(self._heads[role], outputs, allowed), **states)
+
+    def _actions(self, head: GaussianHead, outputs: Tensor, allowed: Tensor) -> dict[str, Tensor]:
         mean, discrete = head.mean(outputs), head.draw_choices(outputs, allowed)
         unclipped = torch.addcmul(mean, torch.randn_like(mean), head.log_deviation.exp())
         if self.settings.deterministic:
             unclipped, discrete = mean, head.greedy(outputs, allowed)[1]
-        log_probability, _ = head.score(outputs, allowed, unclipped, discrete)
-        return as_actions(
-            head.squash(unclipped), discrete, unclipped=unclipped, log_probability=log_probability, **notes
-        )
+        notes = {"unclipped": unclipped, "log_probability": head.score(outputs, allowed, unclipped, discrete)[0]}
+        return {"continuous": head.squash(unclipped), "discrete": discrete, **notes}
 
     def learn(self) -> list[Metrics]:
         least = max((self.settings.rollout_size or 0) // self.team.size, 1)
@@ -157,10 +166,9 @@ class PPO(Algorithm[PPOSettings]):
         return _Rollout(rows, links, advantages, self.value_scale.standardise(returns))
 
     def _estimates(self, critic: Callable[[Sequence[Tensor], Moment], Tensor], rows: Array) -> Tensor:
-        moments = map(
-            self.experience.batcher.moment,
-            np.array_split(rows, len(rows) // max(self.batch_rows, 64 // self.team.size) + 1),
-        )
+        is_light = all(s.kind == "vector" for role in self.team.roles for s in role.spec.sensors)
+        at_once = max(self.batch_rows, (1024 if is_light else 64) // self.team.size)
+        moments = map(self.experience.batcher.moment, np.array_split(rows, len(rows) // at_once + 1))
         return self.value_scale.restore(torch.cat([critic(self.encode(m, augment=False), m) for m in moments], 1))
 
     def _value(self, features: Sequence[Tensor], moment: Moment) -> Tensor:

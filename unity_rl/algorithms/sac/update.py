@@ -6,12 +6,15 @@ team it also sees what the others do (Iqbal and Sha 2019). Each kind of action o
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from unity_rl.algorithms import losses
+from unity_rl.algorithms.acting import CapturedActing
 from unity_rl.algorithms.base import Metrics, OffPolicyAlgorithm
 from unity_rl.algorithms.critic_input import CriticInput
 from unity_rl.algorithms.exploration import Deciding, SlotNoise, linear_schedule
@@ -24,12 +27,17 @@ from unity_rl.hardware import upload
 from unity_rl.networks.actor import as_actions
 from unity_rl.networks.critic import Critic
 from unity_rl.networks.heads import Head, SquashedGaussianHead, gumbel_like
-from unity_rl.spec import Actions
+from unity_rl.spec import Actions, Array
 
 
 class _Draw(NamedTuple):
     actions: Tensor  # the continuous ones, then each discrete choice's probability
     entropies: Tensor  # continuous and discrete, along the last axis
+
+
+def _actions(head: SquashedGaussianHead, outputs: Tensor, allowed: Tensor, noise: Tensor) -> dict[str, Tensor]:
+    normal, gumbel = noise[:, : head.actions.continuous], noise[:, head.actions.continuous :]
+    return {"continuous": head.sample(outputs, normal)[0], "discrete": head.draw_choices(outputs, allowed, gumbel)}
 
 
 class SAC(OffPolicyAlgorithm[SoftSettings]):
@@ -51,12 +59,26 @@ class SAC(OffPolicyAlgorithm[SoftSettings]):
         plain = settings.model_copy(update={"weight_decay": 0.0, "lr_schedule": schedule})
         self.temperature_optimiser = Optimiser([self.temperatures], settings.temperature_lr, plain)
         self._noises = [SlotNoise(spec.continuous + spec.choices, 1 - settings.noise_correlation) for spec in specs]
+        self.acting = [
+            CapturedActing(actor, partial(_actions, head), self.is_captured and not settings.deterministic)
+            for actor, head in zip(self.actors, self._heads, strict=True)
+        ]
+
+    def explore(self, role: int, deciding: Deciding) -> Actions:
+        if self.is_warming_up or not self.acting[role].serves(len(deciding.slots)):
+            return super().explore(role, deciding)
+        return self.acting[role](deciding.inputs, self._noise(role, deciding))
 
     def choose(self, role: int, deciding: Deciding, outputs: Tensor, allowed: Tensor) -> Actions:
-        """Each action is a sample of the policy, but the noise behind it changes slowly."""
-        head, noise = self._heads[role], upload(self._noises[role].sample(deciding, self.rng), self.device)
-        continuous, discrete = noise.split([head.actions.continuous, head.actions.choices], 1)
-        return as_actions(head.sample(outputs, continuous)[0], head.draw_choices(outputs, allowed, discrete))
+        noise = upload(self._noise(role, deciding), self.device)
+        return as_actions(**_actions(self._heads[role], outputs, allowed, noise))
+
+    def _noise(self, role: int, deciding: Deciding) -> Array:
+        """Each action is a sample of the policy, but the noise behind it changes slowly. For choices it is Gumbel's."""
+        noise = self._noises[role].sample(deciding, self.rng)
+        if (choices := noise[:, self._heads[role].actions.continuous :]).size:
+            choices[:] = -np.log(-torch.special.log_ndtr(torch.from_numpy(choices)).numpy())
+        return noise
 
     def held_parameters(self, role: int) -> list[nn.Parameter]:
         return [*super().held_parameters(role), self.temperatures[role]]

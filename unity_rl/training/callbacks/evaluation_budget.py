@@ -21,11 +21,12 @@ class EvaluationBudget:
 
     def is_due(self, since: int) -> bool:
         """`since` is the steps since the latest evaluation."""
-        steps, length, history = self._group.steps, self._group.counter.length, self._runner.episodes
+        steps, history = self._group.steps, self._runner.episodes
         if self._settings.every:
             return since >= self._settings.every
         if steps < self._next_consideration or not history.count:
             return False
+        length = self._group.counter.length
         self._next_consideration = steps + min(length // 100, 500)
         recent, target = [list(own)[-20:] for own in history.recent.values()], self._group.config.run.target_return
         target = None if self._group.config.run.target_window else target
