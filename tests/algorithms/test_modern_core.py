@@ -154,3 +154,10 @@ def test_at_a_higher_effort_each_update_moves_a_body_less_unless_told_otherwise(
         )
     assert (high.tau, high.actor_lr, high.critic_lr) == (usual.tau / 4, usual.actor_lr / 2, usual.critic_lr / 2)
     assert usual.weight_decay == 0 < high.weight_decay and told.tau == 0.1
+
+
+@pytest.mark.parametrize(
+    ("actions", "steps", "every"), [(BRANCHES, 500_000, 16), (BRANCHES, 40_000, 8), (HYBRID, 500_000, 8)]
+)
+def test_only_a_long_run_with_only_choices_halves_its_updates(actions, steps, every):
+    assert make(Cues({"A": (actions, 1)}), None, steps).trainers[0].plan.settings.update_every == every

@@ -13,7 +13,7 @@ from unity_rl.spec import ActionSpec
 Sharing = Literal["shared", "per_agent"]
 Schedule = Literal["constant", "linear"]
 LEAST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}  # by encoder
-HIGHEST_EFFORT = 4
+HIGHEST_EFFORT, MOST_DECISIONS_AN_UPDATE = 4, 32
 
 
 class Scale(NamedTuple):
@@ -169,7 +169,7 @@ class ReplaySettings(PlayingSettings, RewardSettings, AgentSettings):
     )
     update_every: float | None = setting(
         None,
-        "Decisions between rounds of updates. Default: about the number of agents; less in short runs and for bodies.",
+        "Decisions between rounds of updates. Default: once or twice the agents; less in short runs and for bodies.",
         gt=0,
     )
     updates_per_round: Whole = setting(1, "Updates in each round.", ge=1)
@@ -202,7 +202,7 @@ class ReplaySettings(PlayingSettings, RewardSettings, AgentSettings):
     def _automatic(self, scale: Scale) -> dict[str, Any]:
         return super()._automatic(scale) | {
             "warmup_steps": min(scale.steps // 20, 1000),
-            "update_every": float(max(1, min(scale.agents, scale.steps // 2500, 32))),
+            "update_every": float(max(1, min(scale.agents, scale.steps // 2500, MOST_DECISIONS_AN_UPDATE))),
         }
 
 

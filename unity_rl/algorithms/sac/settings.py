@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 from unity_rl.settings.agent import (
+    MOST_DECISIONS_AN_UPDATE,
     ActorCriticSettings,
     AgentSettings,
     HeldNoiseSettings,
@@ -29,6 +30,7 @@ BODY: dict[str, Any] = {
 BODY |= {"batch_size": 256, "horizon_share": 0.05}
 # With more joints, explored actions stray further from the policy's, which biases a long return more.
 MANY_JOINTED = {"min_n_step": 2, "noise_correlation": 0.0, "continuous_entropy": -1.0, "critic_layers": (256, 256)}
+CHOICE_UPDATES = 10_000  # a run with fewer needs them all
 DECAY_STEPS = 18_000  # over a run's steps, a weight decay whose whole effect is the same at any length
 # Its opponents are its past selves, so only varied choices show it the positions that a stranger will bring about.
 AGAINST_ITSELF = {"discrete_entropy": 0.6, "entropy_in_values": False, "actor_delay": 1, "actor_lr": 3e-3, "tau": 0.05}
@@ -81,7 +83,8 @@ class SACSettings(SoftSettings, LoneReplaySettings):
             if scale.actions.continuous >= MANY_JOINTS:
                 values["gamma_start"] = max(values["gamma_start"], min(self.gamma, BODY_GAMMA_START))
         elif not scale.actions.continuous:  # with more updates, choices' values fit the noise in their returns
-            values["update_every"] = super()._automatic(scale._replace(agents=2 * scale.agents))["update_every"]
+            halved = min(2 * scale.agents, scale.steps // CHOICE_UPDATES, MOST_DECISIONS_AN_UPDATE)
+            values["update_every"] = max(values["update_every"], float(halved))
         elif not scale.actions.branches:  # one or two continuous actions are learnt as soon with fewer updates
             values["update_every"] *= 1.5
         return values
@@ -104,7 +107,9 @@ class MASACSettings(SoftSettings, TeamReplaySettings):
     tau: float = variant(SoftSettings, "tau", 0.05)
 
     def _automatic(self, scale: Scale) -> dict[str, Any]:
-        return super()._automatic(scale) | {"update_every": float(max(1, min(scale.agents, scale.steps // 7500, 32)))}
+        return super()._automatic(scale) | {
+            "update_every": float(max(1, min(scale.agents, scale.steps // 7500, MOST_DECISIONS_AN_UPDATE)))
+        }
 
     def scaled(self, scale: Scale) -> Self:
         """A team that only chooses learns a short run's few episodes by heart, unless its weights decay."""
