@@ -10,10 +10,13 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import platformdirs
+
 from unity_rl.errors import FileHeldError
 
 log = logging.getLogger(__name__)
 PathLike = str | os.PathLike[str]
+STATE_VARIABLE = "UNITY_RL_STATE_DIR"
 RETRY_SECONDS = (0.02, 0.1, 0.3, 0.6, 0)  # a virus scanner or an indexer lets go within moments
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
@@ -123,6 +126,11 @@ def file_key(name: str) -> str:
 def checksummed(name: str) -> str:
     """Return a safe file name that ends in a checksum, for names that would otherwise share a file."""
     return f"{safe_name(name)}-{zlib.crc32(name.encode()):08x}"
+
+
+def state_folder() -> Path:
+    """Return the folder for what is known of this user's machine, apart from any run."""
+    return user_path(os.environ.get(STATE_VARIABLE) or platformdirs.user_state_dir("unity-rl", appauthor=False))
 
 
 def user_path(text: PathLike) -> Path:

@@ -5,7 +5,6 @@ import functools
 import logging
 import math
 import os
-import platform
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
@@ -42,14 +41,6 @@ _CGROUP_FILES = {  # by the controller in /proc/self/cgroup: version 2 names non
         ("total_active_file", "total_inactive_file"),
     ),
 }
-
-
-def gains_from_capture(device: torch.device) -> bool:
-    """Say whether a captured update is known to be faster than torch on this device.
-
-    Only x86 is measured. Elsewhere torch's matrix products may be the faster, as with Apple's Accelerate.
-    """
-    return device == _CPU and platform.machine().lower() in ("x86_64", "amd64")
 
 
 def _any_reads_images(specs: Iterable[BrainSpec]) -> bool:

@@ -9,7 +9,8 @@ from tests.toy_envs import BRANCHES, CONTINUOUS, HYBRID, Cues, Vault, make, play
 from unity_rl.algorithms import losses
 from unity_rl.algorithms.dqn.settings import DQNSettings
 from unity_rl.errors import BadInputError
-from unity_rl.networks.encoders import BufferEncoder, random_shift
+from unity_rl.networks.encoders import BufferEncoder
+from unity_rl.networks.pixels import random_shift
 from unity_rl.spec import SensorSpec
 
 KINDS = {"continuous": CONTINUOUS, "branches": BRANCHES, "hybrid": HYBRID}

@@ -43,7 +43,7 @@ def test_a_fallback_warns_once_with_its_cause_and_remedy(algo, monkeypatch, capl
 @pytest.mark.parametrize("algo", ["sac", "ppo"])
 def test_the_setting_keeps_updates_and_acting_in_torch(algo, monkeypatch, caplog):
     assert is_captured(trained(algo)) == [True, True]
-    monkeypatch.delattr(replay, "Recording")
+    monkeypatch.delattr(replay, "record_sessions")
     assert is_captured(trained(algo, capture=False)) == [False, False]
     assert said_of_capture(caplog, logging.WARNING) == []
 
@@ -57,21 +57,24 @@ def test_a_call_that_is_too_large_is_mentioned_and_is_no_warning(monkeypatch, ca
 
 
 CAMERA = SensorSpec("camera", (3, 37, 38), pixels=True)
+TILED_CAMERA = SensorSpec("camera", (6, 24, 28), pixels=True)
 GOALS = (SensorSpec("goal", (3,), goal=True), SensorSpec("grid", (2, 5, 5), goal=True))
 
 
 @pytest.mark.parametrize(
-    ("sensors", "settings", "expected"),
+    ("sensors", "settings"),
     [
-        ((CAMERA, SensorSpec("buffer", (4, 3)), *GOALS), {"residual": True}, True),
-        ((CAMERA,), {"pool_images": False}, True),
-        ((CAMERA,), {"random_shift": 2}, False),
-        *(((CAMERA,), {"visual_encoder": name}, name == "fully_connected") for name in LEAST_SIDE),
+        ((CAMERA, SensorSpec("buffer", (4, 3)), *GOALS), {"residual": True}),
+        ((CAMERA,), {"pool_images": False}),
+        ((CAMERA,), {"random_shift": 2}),
+        ((TILED_CAMERA,), {"random_shift": 2}),
+        ((TILED_CAMERA,), {"pool_images": False}),
+        *(((CAMERA,), {"visual_encoder": name}) for name in LEAST_SIDE),
     ],
 )
-def test_no_built_in_encoder_causes_a_warning(sensors, settings, expected, caplog):
+def test_every_built_in_encoder_is_captured(sensors, settings, caplog):
     env = Cues({"A": (CONTINUOUS, 1)}, arenas=2, sensors=sensors)
     agent = make(env, "sac", batch_size=2, warmup_steps=8, update_every=2, **settings)
     algorithm = train(env, agent, 12).trainers[0].algorithm
-    assert algorithm.updates and algorithm.learner.run_stages.enabled == expected
+    assert algorithm.updates and algorithm.learner.run_stages.enabled
     assert said_of_capture(caplog, logging.WARNING) == []

@@ -194,6 +194,7 @@ CASES = {
     ),
     "pow": lambda draw: call(torch.pow, draw.tensor(), draw.choice([1, 2, 2.0, 3, draw.floats()])),
     "silu": unary(functional.silu),
+    "leaky_relu": unary(functional.leaky_relu, negative_slope=[0.2]),
     "softplus": unary(functional.softplus, beta=[2], threshold=[1]),
     "threshold": lambda draw: call(torch.ops.aten.threshold_backward, draw.floats(), draw.floats(), draw.number()),
     "addcmul": lambda draw: call(torch.addcmul, draw.floats(), draw.floats(), draw.tensor(), value=draw.number()),
@@ -271,7 +272,7 @@ def compare(case, seed, with_gradients):
     except (RuntimeError, IndexError, TypeError, ValueError):
         return None
     try:
-        replay = Replay(function, recorded)
+        replay = Replay(function, recorded, torch.device("cpu"), threads=1)
     except CannotCaptureError:
         return False
     torch.manual_seed(seed)
@@ -306,5 +307,7 @@ def test_the_cases_reach_every_operator(monkeypatch):
     for case in CASES.values():
         for seed in range(SEEDS):
             with contextlib.suppress(Exception):  # the test above judges these
-                Replay(*as_function_of_tensors(*case(Draw(seed, seed)), with_gradients=seed % 2))
+                Replay(
+                    *as_function_of_tensors(*case(Draw(seed, seed)), with_gradients=seed % 2), torch.device("cpu"), 1
+                )
     assert reached >= TRANSLATIONS.keys() | DECOMPOSITIONS.keys()

@@ -11,8 +11,8 @@ from tests.toy_envs import CONTINUOUS, Cues, make, train
 from unity_rl.algorithms.terms import Losses
 from unity_rl.capture import recording
 from unity_rl.capture.comparison import agree
+from unity_rl.capture.deferring import deferred
 from unity_rl.capture.operators import TRANSLATIONS
-from unity_rl.capture.recording import deferred
 from unity_rl.capture.replay import MOST_FORMS, MOST_MISMATCHES, Captured
 
 

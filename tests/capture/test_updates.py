@@ -7,6 +7,7 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 import unity_rl
+from tests.devices import DEVICES
 
 SCHEDULED = {"clip_schedule": "linear", "entropy_schedule": "linear", "rollout_size": 96, "batch_size": 48, "epochs": 1}
 CENTRAL = {"critic_input": "central", "actors": "per_agent", "critics": "per_agent"}
@@ -24,6 +25,8 @@ CASES = [
     ("grid-vector", "dqn", {"bins": 11, "double": False}),
     ("grid", "sac", {"batch_size": 8}),
     ("grid", "ppo", SCHEDULED),
+    ("grid", "sac", {"batch_size": 8, "random_shift": 2}),
+    ("grid", "dqn", {"batch_size": 8, "visual_encoder": "resnet"}),
     ("signal", "masac", {}),
     ("signal", "maddpg", CENTRAL),
     ("signal", "poca", SCHEDULED),
@@ -60,10 +63,11 @@ def compare_each_update(algorithm):
     algorithm.learner.run_stages = both
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("scene", "algo", "settings"), CASES)
-def test_a_captured_update_learns_and_reports_as_torch_does(scene, algo, settings):
+def test_a_captured_update_learns_and_reports_as_torch_does(scene, algo, settings, device):
     replay = {} if "epochs" in settings else {"warmup_steps": 100, "update_every": 32}
-    given = {f"agent.{key}": value for key, value in (replay | settings).items()}
+    given = {f"agent.{key}": value for key, value in (replay | settings).items()} | {"run.device": device}
     with unity_rl.open_env(scene, in_process=True, num_areas=4) as env:
         agent, step = unity_rl.make_agent(env, algo, steps=400, settings=given), env.reset()
         compare_each_update(algorithm := agent.trainers[0].algorithm)

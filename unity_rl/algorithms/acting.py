@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unity_rl.capture.replay import Captured
-from unity_rl.networks.actor import Actor
+from unity_rl.algorithms.capturing import Capturing
+from unity_rl.hardware import upload
+from unity_rl.networks.actor import Actor, as_actions
 from unity_rl.spec import Actions, Array
 
 FEWEST_ROWS, MOST_ROWS = 4, 128  # with more, the arithmetic outweighs torch's calls
@@ -15,9 +16,13 @@ Draw = Callable[..., dict[str, Tensor]]  # from outputs, the mask and any noise 
 
 
 class CapturedActing:
-    def __init__(self, actor: Actor, draw: Draw, on_fallback: Callable[[Exception], None], enabled: bool) -> None:
+    """Chooses the actions of an actor that all its agents share."""
+
+    def __init__(self, actor: Actor, draw: Draw, capturing: Capturing) -> None:
         self._actor, self._draw = actor, draw
-        self.captured = Captured(self._act, on_fallback, enabled and actor.copies == 1 and not actor.spec.reads_images)
+        self._device = actor.encoder.normaliser.mean.device
+        has_slow_images = actor.spec.reads_images and self._device.type == "cpu"  # padding them costs more
+        self.captured = capturing.wrap(self._act, is_worthwhile=actor.copies == 1 and not has_slow_images)
 
     def serves(self, agents: int) -> bool:
         return self.captured.enabled and agents <= MOST_ROWS
@@ -28,10 +33,9 @@ class CapturedActing:
         return self._draw(self._actor.respond(features, None), inputs["allowed"], *noise)
 
     def __call__(self, inputs: Mapping[str, Array], *noise: Array) -> Actions:
-        """A capture serves one size, so rows repeat up to a power of two."""
+        """Return the agents' actions. A capture serves one size, so their rows repeat up to a power of two."""
         agents = len(inputs["allowed"])
         rows = np.arange(max(1 << (agents - 1).bit_length(), FEWEST_ROWS)) % agents
-        padded = {name: torch.from_numpy(inputs[name].take(rows, 0)) for name in sorted(inputs)}
-        drawn = self.captured(padded, *(torch.from_numpy(values.take(rows, 0)) for values in noise))
-        arrays = {name: values.numpy()[:agents] for name, values in drawn.items()}
-        return Actions(arrays.pop("continuous"), arrays.pop("discrete"), arrays)
+        padded = {name: upload(inputs[name].take(rows, 0), self._device) for name in sorted(inputs)}
+        drawn = self.captured(padded, *(upload(values.take(rows, 0), self._device) for values in noise))
+        return as_actions(**{name: values[:agents] for name, values in drawn.items()})

@@ -75,7 +75,7 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
         self.build()
         self._targets = [module for module in self.modules() if isinstance(module, Target)]
         self.learner = Learner(self, self._with_added_objectives(self.stages()), list(self._scalars()))
-        self.learner.run_stages = self.capturing.update(self.learner.step, self)
+        self.learner.run_stages = self.capturing.wrap(self.learner.step)
         self.set_schedules()
 
     @abstractmethod

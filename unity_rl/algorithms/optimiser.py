@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from unity_rl.algorithms.schedules import learning_rate_share
-from unity_rl.capture.recording import deferred
+from unity_rl.capture.deferring import deferred
 from unity_rl.settings.agent import AgentSettings
 
 
@@ -80,7 +80,8 @@ class Target(nn.Module):
     def __init__(self, online: nn.Module) -> None:
         super().__init__()
         self.network = copy.deepcopy(online).requires_grad_(False)
-        self._pairs = list(zip(self.network.parameters(), online.parameters(), strict=True))
+        self._following: list[Tensor] = list(self.network.parameters())
+        self._followed: list[Tensor] = list(online.parameters())
         for copied, original in zip(self.network.modules(), online.modules(), strict=True):
             if isinstance(copied, nn.BatchNorm1d):  # in a user's module
                 copied.running_mean = original.running_mean  # type: ignore[assignment]
@@ -93,5 +94,5 @@ class Target(nn.Module):
     @deferred
     @torch.no_grad()
     def follow(self, tau: float) -> None:
-        for following, online in self._pairs:
-            following.lerp_(online, tau)
+        if self._following:
+            torch._foreach_lerp_(self._following, self._followed, tau)

@@ -1,4 +1,4 @@
-"""Runs an update's arithmetic in ONNX Runtime, as a CUDA graph would on a GPU.
+"""Replays an update's arithmetic: in ONNX Runtime on a CPU, and as CUDA graphs on a GPU.
 
 A small network's update is some hundreds of torch operators, each of which costs more to call than to compute. One
 call is recorded, gradients included, and then replayed on the same tensors. The update's own code stays plain torch:

@@ -131,6 +131,8 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_gradient,
     "threshold_backward": lambda grad, x, threshold: grad * (x > threshold),
+    "leaky_relu": lambda x, slope=0.01: torch.where(x > 0, x, x * slope),
+    "leaky_relu_backward": lambda grad, x, slope, _is_result: torch.where(x > 0, grad, grad * slope),
     "tanh_backward": lambda grad, y: grad * (1 - y * y),
     "silu_backward": _silu_gradient,
     "softplus_backward": _softplus_gradient,

@@ -1,11 +1,11 @@
-"""Records the operators of one call, and turns them into steps that can be replayed."""
+"""Records the operators of one call, and turns them into steps that ONNX Runtime replays."""
 
 import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from onnx import NodeProto
@@ -14,49 +14,42 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from unity_rl.capture.decompositions import DECOMPOSITIONS
+from unity_rl.capture.deferring import Step, intercepted_by
 from unity_rl.capture.errors import CannotCaptureError, TooLargeError, refuse_if
 from unity_rl.capture.graph import ReplayGraph, Session, Value, needed_for
 from unity_rl.capture.operators import TRANSLATIONS
 
-Step = Callable[[], object]
+T = TypeVar("T")
 THREADS_FROM = 4_000_000  # numbers that a session computes; with fewer, waking a thread costs what it saves
 MOST_BYTES = 2**29  # a recording holds every result at once, and calls cost little beside operators that large
 _RANDOM = ("rand_like", "randn_like")
 # oneDNN is good at convolutions, and ONNX Runtime's threads race on an index that repeats.
-_LEFT_TO_TORCH = ("convolution", "convolution_backward", "index_add")
+_LEFT_TO_TORCH = (
+    *("convolution", "convolution_backward", "index_add"),
+    *("max_pool2d_with_indices", "max_pool2d_with_indices_backward"),
+)
 _SHAPE_ONLY = ("zeros_like", "ones_like", "new_zeros", "new_ones", "new_full", "new_empty_strided", "empty_like")
 _active: ContextVar["Recording | None"] = ContextVar("recording", default=None)
-_skipped: ContextVar[list[Any] | None] = ContextVar("skipped", default=None)  # in a rehearsal: each call's arguments
 
 
-def deferred(change: Callable[..., None]) -> Callable[..., None]:
-    """For a function that changes tensors in place. A recording skips it, and each replay calls it in its turn."""
+def left_to_torch(function: Callable[..., T]) -> Callable[..., T]:
+    """Mark a function that a replay calls as it is. It takes no gradient, draws nothing and returns new tensors."""
 
-    @functools.wraps(change)
-    def call(*arguments: Any) -> None:
-        if recording := _active.get():
-            recording.defer(call, arguments)
-        elif (skipped := _skipped.get()) is not None:
-            skipped.append(tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), arguments))
-        else:
-            change(*arguments)
+    @functools.wraps(function)
+    def call(*arguments: Any) -> T:
+        recording = _active.get()
+        result: T = recording.call_between_sessions(function, arguments, {}) if recording else function(*arguments)
+        return result
 
     return call
 
 
-def rehearse(function: Callable[[], Any]) -> list[Any]:
-    """Run a function without its deferred calls, and put the random generator back, so that nothing changes.
-
-    It returns the arguments of each deferred call, and then the function's result.
-    """
-    skipped: list[Any] = []
-    token = _skipped.set(skipped)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            result = function()
-    finally:
-        _skipped.reset(token)
-    return [*skipped, result]
+def record_sessions(function: Callable[[], T], threads: int) -> tuple[T, list[Step]]:
+    """Return the function's result, whose tensors each replay overwrites, and the steps of a replay."""
+    recording = Recording()
+    with recording.running():
+        result = function()
+    return recording.kept(result), recording.steps(threads)
 
 
 def _call_if_it_fits(func: Any, replacement: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -104,18 +97,17 @@ class Recording(TorchDispatchMode):
     def running(self) -> Iterator[None]:
         token = _active.set(self)
         try:  # attention's fused kernel has no gradient in ONNX
-            with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH), self:
+            with intercepted_by(self.defer), torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH), self:
                 yield
         finally:
             _active.reset(token)
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
-        token, self._is_paused = _active.set(None), True
+        self._is_paused = True
         try:
             yield
         finally:
-            _active.reset(token)
             self._is_paused = False
 
     def defer(self, change: Callable[..., None], arguments: Sequence[Any]) -> None:
@@ -149,7 +141,7 @@ class Recording(TorchDispatchMode):
             with self:
                 return noise.clone()
         if name in _LEFT_TO_TORCH:
-            return self._call_between_sessions(func, args, kwargs)
+            return self.call_between_sessions(func, args, kwargs)
         if name.endswith("_") and func._schema.is_mutable:
             refuse_if(torch.Tag.inplace_view in func.tags or not isinstance(args[0], Tensor), str(func))
             return self._overwrite(getattr(torch.ops.aten, name[:-1]), args, kwargs) if args[0].numel() else args[0]
@@ -173,9 +165,11 @@ class Recording(TorchDispatchMode):
             self._name(output, value_name)
         return result
 
-    def _call_between_sessions(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def call_between_sessions(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """Call a function in torch, and have each replay do so. What follows reads its results as inputs."""
         refuse_if("out" in kwargs, str(func))
-        results = tree_map_only(Tensor, Tensor.contiguous, func(*args, **kwargs))
+        with self._paused():
+            results = tree_map_only(Tensor, Tensor.contiguous, func(*args, **kwargs))
 
         def call(*arguments: Any) -> None:
             for kept, new in zip(tree_leaves(results), tree_leaves(func(*arguments, **kwargs)), strict=True):

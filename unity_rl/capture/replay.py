@@ -11,10 +11,13 @@ import torch
 from torch import Tensor
 
 from unity_rl.capture.comparison import agree
+from unity_rl.capture.cuda_graphs import record_graphs
+from unity_rl.capture.deferring import rehearse
 from unity_rl.capture.errors import CannotCaptureError
-from unity_rl.capture.recording import Recording, rehearse
+from unity_rl.capture.recording import record_sessions
 
 T = TypeVar("T")
+_CPU = torch.device("cpu")
 MOST_FORMS = 8  # each holds its own working memory
 FIRST_RECHECK, RECHECK_GROWTH = 16, 1.25  # in calls
 MOST_MISMATCHES = 3  # in a row; a near tie can make one, since rounding then decides a choice
@@ -46,13 +49,14 @@ def _tensors_of(nested: Any) -> list[Tensor]:
 class Replay(Generic[T]):
     """One recording of a function, which can be run on any arguments of the same shapes and types."""
 
-    def __init__(self, function: Callable[..., T], arguments: Sequence[Any], threads: int = 1) -> None:
+    def __init__(
+        self, function: Callable[..., T], arguments: Sequence[Any], device: torch.device, threads: int
+    ) -> None:
         copies = _with_each_tensor(lambda tensor: tensor.clone(memory_format=torch.contiguous_format), arguments)
-        recording = Recording()
-        with recording.running():
-            result = function(*copies)
-        self._inputs, self._result = _tensors_of(copies), recording.kept(result)
-        self._steps = recording.steps(threads)
+        self._inputs = _tensors_of(copies)
+        call = functools.partial(function, *copies)
+        recorded = record_graphs(call, device) if device.type == "cuda" else record_sessions(call, threads)
+        self._result, self._steps = recorded
 
     def run(self, given: Sequence[Tensor]) -> T:
         """Replay the function on these tensors, which are those of its arguments in order."""
@@ -79,11 +83,13 @@ class Captured(Generic[T]):
         enabled: bool = True,
         threads: int = 1,
         rechecks: bool = False,
+        device: torch.device = _CPU,
     ) -> None:
         self.enabled = enabled
         self._function = function
         self._on_fallback = on_fallback
         self._threads = threads
+        self._device = device
         self._calls = 0
         self._next_check = FIRST_RECHECK if rechecks else math.inf
         self._replays: dict[Hashable, Replay[T]] = {}
@@ -113,9 +119,9 @@ class Captured(Generic[T]):
 
     def _record_and_compare(self, form: Hashable, function: Callable[..., T], arguments: Sequence[Any]) -> None:
         """Record the function if need be, and keep the replay if its results and its deferred calls are torch's."""
-        replay = self._replays.get(form) or Replay(function, arguments, self._threads)
-        expected = rehearse(lambda: function(*arguments))
-        replayed = rehearse(lambda: replay.run(_tensors_of(arguments)))
+        replay = self._replays.get(form) or Replay(function, arguments, self._device, self._threads)
+        expected = rehearse(lambda: function(*arguments), self._device)
+        replayed = rehearse(lambda: replay.run(_tensors_of(arguments)), self._device)
         if self._calls >= self._next_check:
             self._next_check *= RECHECK_GROWTH
         if len(replayed) == len(expected) and all(map(agree, replayed, expected)):

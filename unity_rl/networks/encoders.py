@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from unity_rl.networks.conditioning import GoalConditioning
 from unity_rl.networks.graph import ExportGraph
 from unity_rl.networks.normaliser import Normaliser
+from unity_rl.networks.pixels import random_shift
 from unity_rl.networks.user_modules import UserEncoder
 from unity_rl.networks.visual import ImageEncoder, NamedImageEncoder, PooledImageEncoder
 from unity_rl.settings.agent import LEAST_SIDE, AgentSettings
@@ -70,16 +71,6 @@ class BufferEncoder(nn.Module):
             by_agent = graph.reshape(weighted, -1, entities * self.width)
             pooled.append(graph.linear(by_agent, torch.eye(self.width).repeat(1, entities), torch.zeros(self.width)))
         return graph.layer_norm(graph.linear(graph.concat(pooled), self.output.weight, self.output.bias), self.size)
-
-
-def random_shift(images: Tensor, pixels: int) -> Tensor:
-    """Move each image by its own offset, repeating the edge."""
-    count, channels, height, width = images.shape
-    offsets = torch.randint(-pixels, pixels + 1, (2, count, 1), device=images.device)
-    rows = (torch.arange(height, device=images.device) + offsets[0]).clamp(0, height - 1)
-    columns = (torch.arange(width, device=images.device) + offsets[1]).clamp(0, width - 1)
-    sources = (rows[:, :, None] * width + columns[:, None]).view(count, 1, -1).expand(-1, channels, -1)
-    return images.flatten(2).gather(2, sources).view_as(images)
 
 
 Part = ImageEncoder | NamedImageEncoder | BufferEncoder | UserEncoder

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unity_rl.networks.graph import ExportGraph
+from unity_rl.networks.pixels import PATCH_SIDE, convolve_patches, suits_patches
 
 # The channels, kernel and stride of each convolution.
 _CONVOLUTIONS = {
@@ -69,8 +70,8 @@ class ImageEncoder(nn.Module):
             depth = len(self.convolutions)
             if depth == 0 and min(sides) >= 20:
                 # A camera frame first falls into patches, which is the cheapest way to shrink it.
-                stride = 4
-                kernel, padding = (5, 2) if any(side % 4 for side in sides) else (4, 0)
+                stride = PATCH_SIDE
+                kernel, padding = (5, 2) if any(side % stride for side in sides) else (stride, 0)
             else:
                 stride = 2 if max(sides) > 6 else 1
                 kernel, padding = 3, 1
@@ -83,16 +84,28 @@ class ImageEncoder(nn.Module):
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
 
-    def _convolved(self, x: Tensor) -> Tensor:
-        for convolution in self.convolutions:
-            x = torch.relu(convolution(x))
-        return x
+    def _convolved(self, images: Tensor, centred: bool) -> tuple[Tensor, Tensor]:
+        """Return the last cells, and each image's mean colour. With `centred`, that is taken off the image first."""
+        first, *others = self.convolutions
+        assert isinstance(first, nn.Conv2d) and first.bias is not None
+        if suits_patches(images, first):
+            x, colour = convolve_patches(images, first)
+            offsets = first.bias - colour @ first.weight.flatten(2).sum(2).T if centred else first.bias
+            x = x + offsets[..., None, None]
+        else:
+            x = as_floats(images)
+            colour = x.flatten(2).mean(2)
+            x = first(x - colour[..., None, None] if centred else x)
+        for convolution in others:
+            x = convolution(torch.relu(x))
+        return torch.relu(x), colour
 
     def _layout(self, cells: Tensor) -> Tensor:
         return torch.layer_norm(self.output(cells.flatten(1)), [self.output.out_features])
 
     def forward(self, images: Tensor, _vector: Tensor) -> Tensor:
-        return self._layout(self._convolved(as_floats(images)))
+        cells, _ = self._convolved(images, centred=False)
+        return self._layout(cells)
 
     def _convolved_onnx(self, graph: ExportGraph, x: str) -> str:
         for layer in self.convolutions:
@@ -125,9 +138,7 @@ class PooledImageEncoder(ImageEncoder):
         self.size += cell_features + self._channels
 
     def forward(self, images: Tensor, _vector: Tensor) -> Tensor:
-        x = as_floats(images)
-        colour = x.flatten(2).mean(2)
-        cells = self._convolved(x - colour[..., None, None])
+        cells, colour = self._convolved(images, centred=True)
         pooled = torch.layer_norm(cells.flatten(2).mean(2), [self.cell_features])
         return torch.cat([self.layout_scale * self._layout(cells), pooled, self.colour_scale * colour.tanh()], 1)
 

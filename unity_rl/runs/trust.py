@@ -14,23 +14,19 @@ import subprocess
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-import platformdirs
-
 from unity_rl import plugins
 from unity_rl.errors import BadInputError
-from unity_rl.files import user_path
+from unity_rl.files import STATE_VARIABLE, state_folder
 from unity_rl.runs.file_times import was_trained_in_place
 from unity_rl.runs.needs import FOR_RESUMING, Need, needs_of
 from unity_rl.settings.config import Config
 
 log = logging.getLogger(__name__)
-STATE_VARIABLE = "UNITY_RL_STATE_DIR"
 _unsaved_marks: set[Path] = set()  # those that could not be written, and so last only as long as this process
 
 
 def marks_folder() -> Path:
-    state = os.environ.get(STATE_VARIABLE) or platformdirs.user_state_dir("unity-rl", appauthor=False)
-    return user_path(state) / "trusted"
+    return state_folder() / "trusted"
 
 
 def _write_marks(marks: Iterable[Path]) -> OSError | None:

@@ -24,7 +24,7 @@ class SamplingExplorer(Explorer):
         self._is_deterministic = experience.settings.group(PlayingSettings).deterministic
         self._heads = [cast(GaussianHead, actor.head) for actor in actors]
         self.acting = [
-            CapturedActing(actor, partial(self._sample, head), capturing.report_fallback, capturing.is_enabled)
+            CapturedActing(actor, partial(self._sample, head), capturing)
             for actor, head in zip(actors, self._heads, strict=True)
         ]
 

@@ -30,19 +30,19 @@ class HeldNoiseExplorer(ReplayExplorer):
     def __init__(self, actors: Sequence[Actor], experience: BatchSource, capturing: Capturing) -> None:
         super().__init__(actors, experience)
         settings = experience.settings.group(SoftSettings)
+        self._is_deterministic = settings.deterministic
         self._heads = [cast(SquashedGaussianHead, actor.head) for actor in actors]
         self._noises = [
             SlotNoise(head.actions.continuous + head.actions.choices, settings.noise_correlations)
             for head in self._heads
         ]
-        is_captured = capturing.is_enabled and not settings.deterministic
         self.acting = [
-            CapturedActing(actor, partial(_sample, head), capturing.report_fallback, is_captured)
+            CapturedActing(actor, partial(_sample, head), capturing)
             for actor, head in zip(actors, self._heads, strict=True)
         ]
 
     def act(self, role: int, request: DecisionRequest) -> Actions:
-        if self.is_warming_up or not self.acting[role].serves(len(request.slots)):
+        if self._is_deterministic or self.is_warming_up or not self.acting[role].serves(len(request.slots)):
             return super().act(role, request)
         return self.acting[role](request.inputs, self._noise(role, request))
 
