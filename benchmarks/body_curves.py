@@ -51,7 +51,7 @@ def draw(by_body, picture):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("bodies", nargs="*", default=racing.BODIES)
+    parser.add_argument("bodies", nargs="*", default=["Hopper", "Ant", "HalfCheetah"])
     racing.add_peer_options(parser)
     parser.add_argument("--seed", type=int, default=51)
     parser.add_argument("--picture", type=Path, default=Path("bodies.png"))

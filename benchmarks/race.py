@@ -1,8 +1,8 @@
 """unity-rl against mlagents-learn over the wire: `python -m benchmarks.race [SCENE...]`. It needs Mono and MuJoCo.
 
-Both train on the same executable and seed, one at a time. mlagents-learn gets Unity's files for the like scene: each on
-the first seed, and the better one on the rest. We get no settings. Each exported model is timed from the launch, and
-scored afterwards. The mark is 95% of the way from random play to mlagents-learn's best model.
+Both train on the same executable and seed, on games that no default was tuned on. mlagents-learn gets Unity's files for
+the like scene, and we get no settings. Each exported model is timed from the launch, and scored afterwards. The marks
+lie half and 95% of the way from random play to mlagents-learn's best model.
 """
 
 import argparse
@@ -14,62 +14,74 @@ from typing import NamedTuple
 
 from benchmarks import racing
 
+MARKS = (0.5, 0.95)
+TRIAL_SHARE = 1 / 3  # of the time, in which a second file must get ahead of the first to be given all of it
+NEXT_TO_NOTHING = 0.1  # of the way from random play to our best
+
 
 class Race(NamedTuple):
-    files: dict  # Unity's for the like scene, each with the steps between its exports
+    files: dict  # Unity's for the like scene, the likelier winner first, each with the steps between its exports
     episodes: int
-    limit: float = 600  # less where it has the scene's highest score by then
-    flags: tuple = ()
 
 
 RACES = {
-    "ball": Race({"ppo/3DBall.yaml": 12_000, "sac/3DBall.yaml": 4000}, 12, 240),
-    "Hopper": Race({"ppo/Crawler.yaml": 20_480, "sac/Crawler.yaml": 10_000}, 10),
-    "rays": Race({"ppo/FoodCollector.yaml": 20_480, "sac/FoodCollector.yaml": 10_000}, 32),
+    "slalom": Race({"ppo/FoodCollector.yaml": 20_480, "sac/FoodCollector.yaml": 5000}, 16),
+    "vault": Race({"ppo/PushBlock.yaml": 16_384, "sac/PushBlock.yaml": 5000}, 48),
+    "brigade": Race({"poca/PushBlockCollab.yaml": 20_480}, 18),
     # mlagents-learn 1.1.0 cannot read the C# player's cameras, which are channels last.
-    "grid": Race({"ppo/GridWorld.yaml": 4096, "sac/GridWorld.yaml": 4096}, 270),
-    "dungeon": Race({"poca/DungeonEscape.yaml": 20_000}, 360),
-    "tictactoe": Race({"poca/SoccerTwos.yaml": 20_480}, 400, flags=("--self-play",)),
+    "orchard": Race({"ppo/GridWorld.yaml": 8192, "sac/GridWorld.yaml": 2000}, 32),
+    "Walker2d": Race({"sac/Crawler.yaml": 5000, "ppo/Crawler.yaml": 20_480}, 10),
 }
 
 
-def mark_of(*curves):
-    floor = curves[0].random
-    return floor + 0.95 * (max(export.score for curve in curves for export in curve.exports) - floor)
+def seconds_of(export):
+    """The CPU time where that is less than the clock's, so that a busy machine counts against neither trainer."""
+    return min(export.seconds, export.cpu_seconds)
 
 
-def first_at(mark, curve):
-    return next((export for export in curve.exports if export.score >= mark), None)
+def best_by(seconds, curve):
+    return max((export.score for export in curve.exports if seconds_of(export) <= seconds), default=curve.random)
 
 
 def seconds_to(mark, curve):
-    """The CPU time where that is less than the clock's, so that a busy machine counts against neither trainer."""
-    export = first_at(mark, curve)
-    return min(export.seconds, export.cpu_seconds) if export else math.inf
+    return next((seconds_of(export) for export in curve.exports if export.score >= mark), math.inf)
 
 
-def race(scene, player, options):
-    """The ratio of the times for each seed; 0 where we did not reach the mark."""
-    own, ratios = RACES[scene], []
-    files, limit = list(own.files), min(own.limit, options.limit)
-    for seed in options.seeds:
-        curves = {f: racing.their_curve(player, f, own.files[f], own.episodes, seed, limit, options) for f in files}
-        mark = mark_of(*curves.values())
-        theirs, file = min((seconds_to(mark, curve), file) for file, curve in curves.items())
-        files = [file]
-        line = f"{scene} seed {seed}: from {curves[file].random:.3g} to {mark:.3g}, {file} takes {theirs:.1f} s"
-        if not options.our_limit:
-            print(line, flush=True)
-            continue
-        curve = racing.our_curve(player, own.flags, own.episodes, seed, min(theirs, options.our_limit), mark)
-        ratios.append(theirs / (ours := seconds_to(mark, curve)))
-        if reached := first_at(mark, curve):
-            alone = racing.players_seconds(player, reached.steps)
-            line += f"; we take {ours:.1f} s for {reached.steps:,} steps, and the player alone {alone:.1f} s"
-        else:
-            line += f"; our best is {max(export.score for export in curve.exports):.3g}"
-        print(f"{line}: {ratios[-1]:.1f}x", flush=True)
-    return ratios
+def their_best(scene, player, seed, options):
+    """Return mlagents-learn's better file and its curve."""
+    files, episodes = RACES[scene]
+    trial = TRIAL_SHARE * options.limit
+
+    def curve_of(file, limit):
+        return racing.their_curve(player, file, files[file], episodes, seed, limit, options)
+
+    first, *others = files
+    curves = {first: curve_of(first, options.limit)}
+    for file in others:
+        if best_by(trial, curve_of(file, trial)) > best_by(trial, curves[first]):
+            curves[file] = curve_of(file, options.limit)
+    return max(curves.items(), key=lambda item: best_by(math.inf, item[1]))
+
+
+def race(scene, player, seed, options):
+    """Print one race, and return the ratio of the times to the last mark, or None if there is none to give."""
+    file, theirs = their_best(scene, player, seed, options)
+    floor, their_top = theirs.random, best_by(math.inf, theirs)
+    print(f"{scene}, seed {seed}: random play scores {floor:.3g}, and {file} up to {their_top:.3g}.", flush=True)
+    if options.only_theirs:
+        return None
+    ours = racing.our_curve(player, (), RACES[scene].episodes, seed, options.limit)
+    our_top, last = best_by(options.limit, ours), ours.exports[-1]
+    print(f"  We score up to {our_top:.3g}, and our last model is of {seconds_of(last):.0f} s.")
+    if their_top - floor < NEXT_TO_NOTHING * (our_top - floor):
+        print("  It learnt next to nothing, so there is no ratio.", flush=True)
+        return None
+    for share in MARKS:
+        mark = floor + share * (their_top - floor)
+        their_seconds, our_seconds = seconds_to(mark, theirs), seconds_to(mark, ours)
+        ratio = their_seconds / our_seconds
+        print(f"  To {mark:.3g} it takes {their_seconds:.0f} s, and we {our_seconds:.1f}: {ratio:.1f}x", flush=True)
+    return ratio
 
 
 if __name__ == "__main__":
@@ -77,13 +89,15 @@ if __name__ == "__main__":
     parser.add_argument("scenes", nargs="*", default=list(RACES))
     racing.add_peer_options(parser)
     parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
-    parser.add_argument("--limit", type=float, default=600, help="mlagents-learn's seconds")
-    parser.add_argument("--our-limit", type=float, default=60, help="ours; with 0, only mlagents-learn runs")
+    parser.add_argument("--limit", type=float, default=600, help="each trainer's seconds")
+    parser.add_argument("--only-theirs", action="store_true", help="only fill the folder of --kept")
     arguments, medians = parser.parse_args(), {}
     for name in arguments.scenes:
         with tempfile.TemporaryDirectory() as scratch:
-            if by_seed := race(name, racing.build(name, Path(scratch)), arguments):
-                medians[name] = median(by_seed)
+            executable = racing.build(name, Path(scratch))
+            ratios = [race(name, executable, seed, arguments) for seed in arguments.seeds]
+        if ratios := [ratio for ratio in ratios if ratio is not None]:
+            medians[name] = median(ratios)
     print(*(f"{name}: {ratio:.1f}x" for name, ratio in medians.items()), sep="\n")
     if medians and all(medians.values()):
-        print(f"Geometric mean: {geometric_mean(medians.values()):.1f}x")
+        print(f"Geometric mean: {geometric_mean(medians.values()):.1f}x; worst: {min(medians.values()):.1f}x")

@@ -20,7 +20,7 @@ import yaml
 
 import unity_rl
 from benchmarks.carrying_on import ISOLATED
-from benchmarks.players import body
+from benchmarks.players import launching
 from tests import csharp
 from unity_rl.evaluation.matches import meet_teams, play_each_side
 from unity_rl.evaluation.play import play
@@ -32,7 +32,6 @@ from unity_rl.onnx_export.weakening import at_random as random_model
 from unity_rl.reporting.progress import Display
 from unity_rl.scenes import SCENES
 
-BODIES = ("Hopper", "Ant", "HalfCheetah")
 SCORING_SEED = 999
 
 
@@ -57,7 +56,7 @@ def add_peer_options(parser):
 def build(scene, folder):
     if scene in SCENES:
         return unity_rl.player(scene, folder / scene)
-    return body.build(scene, folder) if scene in BODIES else csharp.build(scene, folder)
+    return launching.build(scene, folder) if scene in launching.NAMES else csharp.build(scene, folder)
 
 
 def _cpu_seconds(trainer):

@@ -1,5 +1,6 @@
-"""Ten copies of a MuJoCo body behind the stand-in player, so that any ML-Agents trainer can launch them."""
+"""Puts `orchard`, or ten copies of a MuJoCo body, behind the stand-in player, which any trainer can launch."""
 
+import os
 import shlex
 import sys
 import warnings
@@ -8,13 +9,16 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
+from benchmarks.players.orchard import Orchard
 from unity_rl.scenes import SCENES
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, vector_brain
 from unity_rl.scenes.player.client import main
 from unity_rl.spec import ActionSpec
 
+NAMES = ("orchard", "Hopper", "Ant", "HalfCheetah", "Walker2d")
 
-def scene_of(name):
+
+def body_scene(name):
     warnings.simplefilter("ignore", DeprecationWarning)  # the published scores are of v4
     example = gymnasium.make(f"{name}-v4")
 
@@ -50,7 +54,7 @@ def scene_of(name):
 
 def build(name, folder):
     """The launcher keeps this Python's path, which a peer's own must not replace."""
-    command = ["env", f"PYTHONPATH={':'.join(filter(None, sys.path))}", sys.executable, "-P", __file__, name]
+    command = ["env", f"PYTHONPATH={':'.join(map(os.path.abspath, sys.path))}", sys.executable, "-P", __file__, name]
     launcher = Path(folder) / f"{name}.x86_64"
     launcher.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
     launcher.chmod(0o755)
@@ -58,5 +62,5 @@ def build(name, folder):
 
 
 if __name__ == "__main__":
-    SCENES[sys.argv[1]] = scene_of(sys.argv[1])
+    SCENES[sys.argv[1]] = Orchard if sys.argv[1] == "orchard" else body_scene(sys.argv[1])
     sys.exit(main(sys.argv[1:]))
