@@ -161,7 +161,7 @@ def test_updates_thin_out_unless_their_ratio_is_given():
 
 def bonus_for(experience, rows):
     novelty = experience.novelty.of_rows(experience.buffer, [slice(0, 1)], rows)[:, 0]
-    return experience.novelty.weight(experience.rewards_met) * novelty
+    return experience.novelty_weight * novelty
 
 
 def test_novelty_pays_for_seldom_seen_places_until_rewards_are_met():
@@ -206,3 +206,15 @@ def test_a_dead_member_shares_its_teams_novelty():
     experience.recount_novelty()
     bonus = experience._rewards_with_novelty(rows, following) - experience.rewards(rows, following)
     assert bonus[:, 0].std() > 0 and np.allclose(bonus[:, 0], bonus[:, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rewards_met", "given", "least", "most"),
+    [(0, {}, 0.45, 0.55), (5, {}, 0.15, 0.22), (10, {}, 0, 0), (0, {"novelty": 0}, 0, 0)],
+)
+def test_half_of_the_search_for_rewards_is_random_play(rewards_met, given, least, most):
+    chosen = defaults("sac", SceneProfile(10**6, 16), **given)
+    steps = chosen.warmup_steps * np.geomspace(1, 256, 1000)
+    runs = (SimpleNamespace(steps=step, rewards_met=rewards_met) for step in steps)
+    assert least <= np.mean([schedules.plays_at_random(chosen, run) for run in runs]) <= most
+    assert schedules.plays_at_random(chosen, SimpleNamespace(steps=chosen.warmup_steps - 1, rewards_met=rewards_met))

@@ -85,3 +85,29 @@ def test_minutes_end_a_run_by_the_clock_with_its_model(tmp_path):
 )
 def test_a_curve_is_level_when_no_worthwhile_gain_can_be_hidden_in_it(earlier, recent, is_level):
     assert trend.has_levelled_off(recent, earlier, start=0) == is_level
+
+
+@pytest.mark.parametrize(
+    ("earlier", "recent", "is_rising"),
+    [
+        (Point(1, 90, 5, 500), Point(2, 100, 5, 500), True),
+        (Point(1, 99, 1, 500), Point(2, 100, 1, 500), False),  # certain, but only as exploration fades
+        (Point(1, 90, 50, 20), Point(2, 100, 50, 20), False),
+    ],
+)
+def test_training_returns_count_as_rising_only_by_a_certain_and_worthwhile_gain(earlier, recent, is_rising):
+    assert trend.is_clearly_rising(recent, earlier, start=0) == is_rising
+
+
+def test_a_long_runs_training_returns_take_few_points_and_lose_no_episode():
+    points = []
+    for step in range(1, 20_001):
+        points = trend.extended(points, Point(step, step % 2, 0, 1))
+    assert len(points) < 250 and trend.pooled(points) == pytest.approx((20_000, 0.5, 0.5, 20_000))
+
+
+def test_a_run_goes_on_while_only_its_training_returns_rise(tmp_path, monkeypatch):
+    monkeypatch.setattr(trend, "has_levelled_off", lambda *_: True)
+    with_them = train(tmp_path)
+    monkeypatch.setattr(trend, "is_clearly_rising", lambda *_: False)
+    assert with_them.stopped_because == STOPPED_IMPROVING and with_them.steps > train(tmp_path).steps

@@ -54,7 +54,7 @@ class BatchSource:
         self.peak_progress = 0.0  # the most that it has been: lengthening a run must not undo exploration's decay
         self.reward_gap = 0.0  # the decisions between rewards that stand out, or 0 until that is measured
         self.rewards_met = 0.0  # how many of them storage holds
-        self.novelty = Novelty(settings.group(ReplaySettings).novelty)
+        self.novelty = Novelty()
         self.batcher = Batcher(team, buffer, self.device, self._rewards_with_novelty)
         sampler = settings.group(ReplaySettings).sampler
         self.sampler = plugins.build(sampler, Sampler) if sampler else Sampler()
@@ -83,6 +83,10 @@ class BatchSource:
     def gamma(self) -> float:
         return schedules.discount(self.settings, self)
 
+    @property
+    def novelty_weight(self) -> float:
+        return self.settings.group(ReplaySettings).novelty * schedules.searching(self)
+
     def valued(self, rows: Array) -> Array:
         """Return which slots of these rows count. An empty one would pass for a reward of 0."""
         return self.buffer.columns["flags"][rows, :, VALUED]
@@ -95,8 +99,7 @@ class BatchSource:
         """
         rows = self.buffer.draw(min(GAP_SAMPLES, 4 * self.buffer.transitions), self.rng)
         following, valued = self.buffer.next[rows], self.valued(rows)
-        rewards = self.extrinsic_strength * self.steering.weighted(rows, following)[valued].astype(np.float64)
-        rewards = rewards.clip(-self.reward_scale.limit, self.reward_scale.limit)
+        rewards = self._scenes_rewards(rows, following)[valued].astype(np.float64)
         has_ended = ~self.buffer.columns["flags"][following, :, GOES_ON][valued]
         usual = np.median(rewards)
         deviations = np.abs(rewards - usual - LOST_REWARDS * usual * has_ended)
@@ -107,15 +110,19 @@ class BatchSource:
 
     def recount_novelty(self) -> None:
         """Count anew how often each situation is in replay, as long as the bonus for rare ones lasts."""
-        if self.novelty.weight(self.rewards_met):
+        if self.novelty_weight:
             rows = self.buffer.draw(min(GAP_SAMPLES, 4 * self.buffer.transitions), self.rng)
             self.novelty.recount(self.buffer, list(self.team.slots.values()), self.buffer.next[rows])
 
+    def _scenes_rewards(self, rows: Array, following: Array) -> Array:
+        """Return the scene's own rewards as they are weighted, with any glitch cut down."""
+        rewards: Array = self.extrinsic_strength * self.steering.weighted(rows, following)
+        limit = self.reward_scale.limit
+        return rewards.clip(-limit, limit) if limit < math.inf else rewards
+
     def rewards(self, rows: Array, following: Array) -> Array:
         """Return each slot's reward between these rows and those that follow: the scene's, and the signals'."""
-        rewards: Array = self.extrinsic_strength * self.steering.weighted(rows, following)
-        if (limit := self.reward_scale.limit) < math.inf:
-            rewards = rewards.clip(-limit, limit)
+        rewards = self._scenes_rewards(rows, following)
         if self.signals.active:
             bonus = self.signals.bonus(rows.ravel(), following.ravel(), self.gamma, self.peak_progress)
             rewards += bonus.reshape(rewards.shape)
@@ -126,7 +133,7 @@ class BatchSource:
     def _rewards_with_novelty(self, rows: Array, following: Array) -> Array:
         """Add the bonus for novelty. It is in the critic's units, so it must not count towards those."""
         rewards = self.rewards(rows, following)
-        if weight := self.novelty.weight(self.rewards_met):
+        if weight := self.novelty_weight:
             novelty = self.novelty.of_rows(self.buffer, list(self.team.slots.values()), following)
             rewards += self.reward_scale.unit * weight * novelty
         return rewards

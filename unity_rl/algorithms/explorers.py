@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from unity_rl.algorithms import schedules
 from unity_rl.algorithms.batch_source import BatchSource
 from unity_rl.algorithms.exploration import DecisionRequest, SlotStates
 from unity_rl.networks.actor import Actor, as_actions
@@ -43,20 +44,19 @@ class Explorer(ABC):
 
 
 class ReplayExplorer(Explorer):
-    """Acts at random during the warm-up, and afterwards as `choose` says."""
+    """Acts at random when the schedule says so, as in the warm-up, and otherwise as `choose` says."""
 
     @abstractmethod
     def choose(self, role: int, request: DecisionRequest, outputs: Tensor, allowed: Tensor) -> Actions:
         """Return exploring actions, given the actor's raw outputs and the mask."""
 
     def random_actions(self, role: int, request: DecisionRequest) -> Actions:
-        """Return the warm-up's actions."""
+        """Return actions that owe nothing to the policy."""
         return Actions.random(self.actors[role].head.actions, request.inputs["allowed"], self.experience.rng)
 
     @property
-    def is_warming_up(self) -> bool:
-        settings = self.experience.settings.group(ReplaySettings)
-        return self.experience.steps < (settings.warmup_steps or 0) and not settings.init_actors
+    def plays_at_random(self) -> bool:
+        return schedules.plays_at_random(self.experience.settings.group(ReplaySettings), self.experience)
 
     @torch.inference_mode()
     def act(self, role: int, request: DecisionRequest) -> Actions:
@@ -64,7 +64,7 @@ class ReplayExplorer(Explorer):
         head = self.actors[role].head
         if self.experience.settings.group(ReplaySettings).deterministic:
             actions = as_actions(*head.greedy(outputs, allowed))
-        elif self.is_warming_up:
+        elif self.plays_at_random:
             actions = self.random_actions(role, request)
         else:
             actions = self.choose(role, request, outputs, allowed)

@@ -16,8 +16,6 @@ from unity_rl.spec import Array
 GRIDS, PLANES = 3, 12  # each grid has up to 2**PLANES cells
 MOST_VALUES = 256  # that are read of one sensor
 MOST_DEVIATIONS = 5.0
-ENOUGH_REWARDS = 4  # in replay, at which the bonus has fallen to a half
-NEGLIGIBLE = 0.02  # of its strength, below which it is not worth computing
 
 
 @dataclass
@@ -71,14 +69,8 @@ def _observations(buffer: TrajectoryBuffer, role: int, rows: Array) -> Array:
 class Novelty:
     """The bonus of all a team's roles. It pays as much below the usual as above, so staying alive earns nothing."""
 
-    def __init__(self, strength: float) -> None:
-        self._strength = strength
+    def __init__(self) -> None:
         self._counts: dict[int, CellCounts] = {}  # by role
-
-    def weight(self, rewards_met: float) -> float:
-        """Return the bonus's weight, given how many rewards stand out in all of replay."""
-        share = 1 / (1 + (rewards_met / ENOUGH_REWARDS) ** 2)
-        return self._strength * share if share > NEGLIGIBLE else 0.0
 
     def recount(self, buffer: TrajectoryBuffer, slots: Sequence[slice], rows: Array) -> None:
         """Count the situations in these rows, given each role's slots."""

@@ -7,7 +7,7 @@ from unity_rl.algorithms.defaults import RULES
 from unity_rl.settings.agent import AgentSettings
 from unity_rl.settings.profile import SceneProfile
 
-Source = Literal["user", "file", "earlier run", "rule", "default"]
+Source = Literal["user", "file", "earlier run", "measured", "rule", "default"]
 
 
 class Choice(NamedTuple):

@@ -1,5 +1,6 @@
 """Every number that changes in the course of a run, as a function of the settings and of what the run has measured."""
 
+import math
 from typing import Protocol
 
 from unity_rl.algorithms.ddpg.settings import DDPGSettings
@@ -13,6 +14,9 @@ EARLY_UPDATES = 2500  # progress is 0.29 after these, 0.5 after three times as m
 HORIZON_UPDATES = 20_000, 4000  # where none and all episodes fail; three times as many double the horizon
 MOST_DECISIONS_A_ROUND = 32
 SHORTEST_HORIZON = 10  # decisions, however short the episodes are
+ENOUGH_REWARDS = 5  # in replay; the search for rewards has then fallen to about a third, and ends at twice as many
+NEGLIGIBLE_SEARCH = 0.02
+RANDOM_SHARE, RANDOM_STRETCHES = 0.5, 2  # of a search; and its stretches while the run doubles in length
 LONGEST_N_STEP, N_STEP_SHARE = 10, 0.1  # of the mean episode
 
 
@@ -25,6 +29,7 @@ class Statistics(Protocol):
     peak_progress: float
     longest_episode: int
     reward_gap: float
+    rewards_met: float
     ends: int
     true_ends: int
 
@@ -83,11 +88,29 @@ def cloning_faded(settings: CloningSettings, run: Statistics) -> float:
     return run.steps / settings.steps if settings.steps else 0.0
 
 
+def searching(run: Statistics) -> float:
+    """Return how far the run is still searching for rewards: 1 while replay holds none, and 0 once it has enough."""
+    share = math.exp(-((run.rewards_met / ENOUGH_REWARDS) ** 2))
+    return share if share > NEGLIGIBLE_SEARCH else 0.0
+
+
+def plays_at_random(settings: ReplaySettings, run: Statistics) -> bool:
+    """Return whether agents act at random now: in the warm-up, and in some stretches of the search for rewards.
+
+    A policy that seeks novelty finds far goals, but can miss what chance finds, such as two agents acting together.
+    """
+    warmup_steps = settings.warmup_steps or 0
+    if settings.init_actors or run.steps < warmup_steps:
+        return not settings.init_actors
+    phase = RANDOM_STRETCHES * math.log2(max(run.steps, 1) / max(warmup_steps, 1)) % 1
+    return bool(settings.novelty) and phase > 1 - RANDOM_SHARE * searching(run)
+
+
 def decisions_a_round(settings: ReplaySettings, steps: int) -> float:
     """Return the decisions between rounds of updates. Early ones teach the most, so the rounds thin out."""
     first = settings.update_every or 1
     tapered: float = first * (1 + steps / settings.update_taper) ** 0.5 if settings.update_taper else first
-    return max(min(tapered, MOST_DECISIONS_A_ROUND), first) / settings.effort_factor
+    return max(min(tapered, MOST_DECISIONS_A_ROUND), first) / settings.updates_factor
 
 
 def n_step(settings: ReplaySettings, run: Statistics, episode_length: float) -> int:

@@ -103,8 +103,8 @@ def make_agent(
         config = config.model_copy(update={"env": env.settings})
     scene = tracked(env, env.recording)
     torch.set_num_threads(choose_threads(config, env.brains.values()))
-    seen, origins, _ = look_at(scene, config, quiet=True, may_abandon=False)
-    agent = Agent(env.brains, config, seen, origins=origins)
+    look = look_at(scene, config, quiet=True, may_abandon=False)
+    agent = Agent(env.brains, config, look.seen, origins=look.origins, player_seconds=look.player_seconds)
     env.reset()
     return agent
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from unity_rl.adapters.guard import Guard
 from unity_rl.adapters.opening import open_players
@@ -38,7 +38,7 @@ def train(
     algo: str | type | None = None,
     steps: int | None = None,
     minutes: float | None = None,
-    effort: int | None = None,
+    effort: int | Literal["auto"] | None = None,
     seed: int | None = None,
     run_id: str | None = None,
     results_dir: PathLike | None = None,

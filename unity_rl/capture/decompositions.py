@@ -13,21 +13,6 @@ from torch import Tensor
 from unity_rl.capture.errors import refuse_if
 
 
-def _layer_norm(
-    x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    axes = list(range(-len(shape), 0))
-    mean = x.mean(axes, keepdim=True)
-    centred = x - mean
-    scale = ((centred * centred).mean(axes, keepdim=True) + eps).sqrt().reciprocal()
-    result = centred * scale
-    if weight is not None:
-        result = result * weight
-    if bias is not None:
-        result = result + bias
-    return result, mean, scale
-
-
 def _layer_norm_gradient(
     grad: Tensor,
     x: Tensor,
@@ -40,7 +25,7 @@ def _layer_norm_gradient(
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     """Return the gradients of the input, the weight and the bias, where each is wanted."""
     axes = list(range(-len(shape), 0))
-    normed = (x - mean) * scale  # ONNX Runtime finds that the forward pass has it
+    normed = (x - mean) * scale
     of_normed = grad if weight is None else grad * weight
     centred = of_normed - of_normed.mean(axes, keepdim=True)
     of_input = (centred - normed * (of_normed * normed).mean(axes, keepdim=True)) * scale
@@ -128,7 +113,6 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "unbind": lambda x, dim=0: [x.select(dim, index) for index in range(x.shape[dim])],
     "constant_pad_nd": _pad,
     "_safe_softmax": _safe_softmax,
-    "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_gradient,
     "threshold_backward": lambda grad, x, threshold: grad * (x > threshold),
     "leaky_relu": lambda x, slope=0.01: torch.where(x > 0, x, x * slope),

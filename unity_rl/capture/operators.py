@@ -78,6 +78,21 @@ def _softmax(operator: str) -> Translation:
     return translate
 
 
+def _layer_norm(
+    graph: ReplayGraph,
+    _: Sequence[Tensor],
+    x: Value,
+    shape: Sequence[int],
+    weight: Value | None,
+    bias: Value | None,
+    eps: float,
+) -> list[str]:
+    """Return the normalised values, their mean, and the inverse of their deviation."""
+    refuse_if(x.dtype != torch.float32, "a layer norm of other values than 32-bit floats")
+    factors = weight or graph.constant(torch.ones(*shape), x.dtype)
+    return graph.add_many(3, "LayerNormalization", x, factors, *([bias] if bias else []), axis=-len(shape), epsilon=eps)
+
+
 def _remainder(graph: ReplayGraph, out: Tensor, x: Value | float, divisor: Value | float) -> str:
     refuse_if(out.dtype != torch.int64, "a remainder of other values than integers")
     return graph.add("Mod", graph.cast(x, out.dtype), graph.cast(divisor, out.dtype))
@@ -200,6 +215,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "amin": _reduction("ReduceMin"),
     "argmin": _position("ArgMin"),
     "argmax": _position("ArgMax"),
+    "native_layer_norm": _layer_norm,
     "_softmax": _softmax("Softmax"),
     "_log_softmax": _softmax("LogSoftmax"),
     **dict.fromkeys(_RESHAPES, _reshape),

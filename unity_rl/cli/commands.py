@@ -143,7 +143,8 @@ def train(
     ] = None,
     minutes: Annotated[float | None, Option(metavar="N", help="Minutes to train for.")] = None,
     effort: Annotated[
-        int | None, Option(help="1 to 4; default 2. Higher takes longer, and learns from fewer steps.")
+        str | None,
+        Option(metavar="N", help="1 to 4, or auto; default 2. Higher takes longer, and learns from fewer steps."),
     ] = None,
     seed: Seed = None,
     run_id: Annotated[str | None, Option(help="The run folder's name.")] = None,

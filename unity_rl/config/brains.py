@@ -134,6 +134,11 @@ def asked_algorithm(config: Config, behavior: str) -> str | None:
     return _given(config, behavior).get("algo")
 
 
+def measures_effort(config: Config) -> bool:
+    """Return whether any behaviour's effort is to follow the players' speed."""
+    return any(section.get("effort") == "auto" for section in (config.agent, *config.brains.values()))
+
+
 def learns_offline(config: Config) -> bool:
     """Return whether the run learns from recordings alone."""
     algo = config.agent.get("algo")

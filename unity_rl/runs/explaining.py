@@ -12,6 +12,7 @@ _SOURCES = {
     "user": "you",
     "file": "a file",
     "earlier run": "an earlier run",
+    "measured": "a measurement",
     "rule": "a rule",
     "default": "the default",
 }

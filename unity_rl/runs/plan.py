@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from unity_rl.algorithms import ALGORITHMS
+from unity_rl.algorithms.defaults import RULES
 from unity_rl.algorithms.recipe import Choice, Recipe, apply_rules
 from unity_rl.experience.team import Team
 from unity_rl.settings.agent import AgentSettings
@@ -41,6 +42,15 @@ class Plan:
         keys = list(filter(self.is_by_rule, HEADCOUNT_KEYS))
         recipe = apply_rules(Recipe(self.settings, self.choices), profile_of(self.team, instances, steps), keys)
         return replace(self, instances=instances, settings=recipe.settings, choices=recipe.choices)
+
+    def with_effort(self, effort: int, choice: Choice, steps: int) -> "Plan":
+        """Return the plan as it would have been made if this effort had been given."""
+        recipe = Recipe(self.settings, self.choices).with_values({"effort": effort}, choice)
+        keys = [
+            rule.key for rule in RULES if self.is_by_rule(rule.key) and rule.key not in self.settings.model_fields_set
+        ]
+        recipe = apply_rules(recipe, profile_of(self.team, self.instances, steps), keys)
+        return replace(self, settings=recipe.settings, choices=recipe.choices)
 
     def with_settings(self, **values: Any) -> "Plan":
         return replace(self, settings=self.settings.model_copy(update=values))

@@ -14,7 +14,7 @@ from unity_rl.errors import BadInputError
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.plan import Plan
-from unity_rl.settings.agent import AgentSettings, gives_a_share_of_the_run
+from unity_rl.settings.agent import AgentSettings, PlayingSettings, gives_a_share_of_the_run
 from unity_rl.settings.config import RANDOM_SEED, Config
 from unity_rl.settings.section import Section, overlaid, validate
 from unity_rl.settings.steering import SteeringSettings
@@ -149,6 +149,10 @@ def _with_given_settings(plan: Plan, given: Config) -> Plan:
             raise _refuse(f"The algorithm of {behavior}", plan.algo, algo)
         asked = routing.settings_for(given, behavior, plan.algo)
         left_to_us = [key for key, value in asked if value is None and asked.is_automatic(key)]
+        if asked.group(PlayingSettings).effort == "auto":
+            if plan.choices["effort"].source != "measured":
+                raise _refuse("agent.effort", dict(settings)["effort"], "auto")
+            left_to_us.append("effort")
         values = _changed("agent", settings, asked, left_to_us, plan.passed_over)
         values |= _following_from(asked)
         if "reward_weights" in asked.model_fields_set:  # a part that is not named again keeps its weight

@@ -5,11 +5,12 @@ learns from, and add any of the groups at the end of this file.
 """
 
 import functools
+import math
 import pkgutil
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
 from unity_rl.plugins import Plugin
 from unity_rl.settings.reward_signals import RewardSettings, VisualEncoder
@@ -21,7 +22,7 @@ Schedule = Literal["constant", "linear"]
 Correlation = Annotated[float, Field(ge=0, lt=1)]
 GroupT = TypeVar("GroupT", bound=Section)
 LEAST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}  # by encoder
-HIGHEST_EFFORT = 4
+USUAL_EFFORT, HIGHEST_EFFORT = 2, 4
 REPLACED_LAYERS = (("actor_body", "actor_layers"), ("actor_body", "layers"), ("critic_body", "critic_layers"))
 SHARES_OF_THE_RUN = ("entropy_start", "discrete_entropy_start", "epsilon_decay", "noise_decay")
 
@@ -139,19 +140,34 @@ class PlayingSettings(AgentSettings, RewardSettings, SteeringSettings):
     objectives: Plugins = setting((), "Your own Objectives, which are learnt beside the algorithm's.", fixed=True)
     losses: Plugin | None = setting(None, "Your own Losses, which replace or add a term.", fixed=True)
     deterministic: bool = setting(False, "Take the best action in training too, which explores nothing.")
-    effort: Whole = setting(
-        2,
-        f"From 1 to {HIGHEST_EFFORT}. Each step up spends about twice the time on a decision, and needs fewer of them.",
-        ge=1,
-        le=HIGHEST_EFFORT,
+    effort: Annotated[Whole, Field(ge=1, le=HIGHEST_EFFORT)] | Literal["auto"] = setting(
+        USUAL_EFFORT,
+        f"From 1 to {HIGHEST_EFFORT}. Each step up spends about twice the time on a decision, and needs fewer of them. "
+        "`auto` takes the highest that fits in the players' time.",
     )
     capture: bool = setting(
-        True, "Replay updates and acting in ONNX Runtime where that is possible and faster. False keeps them in torch."
+        True,
+        "Replay updates and acting, in ONNX Runtime or as CUDA graphs, where that is possible and faster. False keeps "
+        "them in torch.",
     )
+
+    @field_validator("effort", mode="wrap")
+    @classmethod
+    def _one_message_for_both_forms(cls, given: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return read(given)
+        except ValidationError:
+            raise ValueError(f"Input should be a whole number from 1 to {HIGHEST_EFFORT}, or auto") from None
 
     @property
     def effort_factor(self) -> float:
-        return 2.0 ** (self.effort - 2)
+        """It doubles with each step above the usual effort. Until `auto` has been measured, it is 1."""
+        return 1.0 if self.effort == "auto" else 2.0 ** (self.effort - USUAL_EFFORT)
+
+    @property
+    def updates_factor(self) -> float:
+        """By how much the effort multiplies the updates."""
+        return self.effort_factor
 
 
 class ReplaySettings(PlayingSettings):
@@ -241,6 +257,10 @@ class RolloutSettings(PlayingSettings):
     batch_size: Whole | None = setting(
         None, "Decisions in each update. Default: an eighth of a rollout.", automatic=True, ge=2
     )
+
+    @property
+    def updates_factor(self) -> float:
+        return math.sqrt(self.effort_factor)  # many more passes over one rollout would take the policy too far
 
 
 class OfflineSettings(AgentSettings):

@@ -39,7 +39,7 @@ def _has_cameras(group: TrainerGroup) -> bool:
 def _for_slow_learning(group: TrainerGroup) -> str | None:
     if _has_cameras(group) and all(trainer.resources.device == "cpu" for trainer in group.trainers):
         return "Learning took the most time. To train faster, use a GPU with --device cuda."
-    effort = max(trainer.plan.settings.group(PlayingSettings).effort for trainer in group.trainers)
+    effort = max(int(trainer.plan.settings.group(PlayingSettings).effort) for trainer in group.trainers)
     if effort > 1:
         return f"Learning took the most time. To train faster, try --effort {effort - 1}, which may need more steps."
     return None

@@ -25,10 +25,12 @@ from unity_rl.runs.checkpoints import Checkpoint
 from unity_rl.runs.origins import Origins
 from unity_rl.runs.plan import Plan
 from unity_rl.runs.saver import Saver, TrainerState
+from unity_rl.settings.agent import PlayingSettings
 from unity_rl.settings.config import Config
 from unity_rl.spec import Actions, BrainSpec, Step, behavior_of
 from unity_rl.training import planning
 from unity_rl.training.demonstrations import load_demonstrations
+from unity_rl.training.effort import with_measured_effort
 from unity_rl.training.saving import load_trainer, restore_replay, state_of
 from unity_rl.training.self_play.turns import SelfPlay
 from unity_rl.training.step_counter import StepCounter
@@ -57,13 +59,16 @@ class TrainerGroup:
         demonstrated: int = 0,
         roster: Roster | None = None,
         origins: Origins | None = None,
+        player_seconds: float = 0.0,
     ) -> None:
         """Make a trainer for each team that the steps in `seen` show.
 
-        `roster` is one that the caller keeps up to date. Without it, `observe` keeps one.
+        `roster` is one that the caller keeps up to date. Without it, `observe` keeps one. `player_seconds` is what
+        the players take for a decision, where an effort is to follow that.
         """
         self.config, self.brains, self._demonstrated = config, brains, demonstrated
         self._roster, self._keeps_roster = roster or Roster(), roster is None
+        self._player_seconds = resumption.saved.state.get("player_seconds", 0.0) if resumption else player_seconds
         self.saved = saved = resumption.saved if resumption else None
         frozen = {name: path for name in config.brains if (path := routing.frozen_model(config, name))}
         self._frozen = Policy(brains, {name: [Model(user_path(path))] for name, path in frozen.items()})
@@ -187,6 +192,7 @@ class TrainerGroup:
     def checkpoint(self, saver: Saver, **more: Any) -> None:
         rng = torch.get_rng_state().numpy().tobytes().hex()
         state = {"steps": self.steps, "behavior_steps": self.counter.done, "torch_rng": rng, **more}
+        state["player_seconds"] = self._player_seconds
         state["guesses"] = self._origins.guesses
         saver.save(self.states(), state, self.self_play.files())
 
@@ -249,6 +255,9 @@ class TrainerGroup:
         plans = planning.plan(self.config, specs, census(steps), self._origins)
         for plan, resources in zip(plans, self._share_memory(plans), strict=True):
             log.info(plan)
+            if plan.settings.group(PlayingSettings).effort == "auto":
+                with torch.random.fork_rng(devices=[]):  # so that the run is the one that a given effort makes
+                    plan = with_measured_effort(plan, resources, steps, self._player_seconds)
             trainer = TeamTrainer(plan, resources)
             start_from_earlier(trainer, self._origins)
             for brain, (_, decisions) in (item for step in steps for item in step.brains.items()):

@@ -15,6 +15,7 @@ from unity_rl.adapters.base import Env
 from unity_rl.adapters.pool import POLL_SECONDS
 from unity_rl.adapters.remote.cluster import Node, placed_on
 from unity_rl.adapters.remote.host import Host, Report, Request, Restart
+from unity_rl.adapters.remote.packing import unpacked
 from unity_rl.errors import PlayerError, RunError, UnityRLError
 from unity_rl.spec import Actions, Array, Parameter, Parameters, Step
 
@@ -142,7 +143,7 @@ class Actor(Env):
         self.description = f"{report.description}, hosted on Ray"
         self.restarts += report.restarts
         self.warnings += report.warnings
-        return report.step
+        return unpacked(report.step)
 
     def render(self) -> Array | None:
         picture: Array | None = self.call("render")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.pool import Pool
+from unity_rl.adapters.remote.packing import packed
 from unity_rl.adapters.remote.shipping import Build, Delivery, Piece
 from unity_rl.settings.config import EnvSettings
 from unity_rl.spec import Actions, Array, BrainSpec, Parameters, Step
@@ -33,7 +34,7 @@ class Request(NamedTuple):
 class Report(NamedTuple):
     """What an actor answers: the step, and all else that has happened since its last answer."""
 
-    step: Step
+    step: Step  # with its pictures as bytes
     new_brains: dict[str, BrainSpec]
     description: str
     restarts: list[Restart]
@@ -109,7 +110,9 @@ class Host:
         restarts, pool.unreported_restarts = pool.unreported_restarts, []
         warnings = [record.getMessage() for record in self._warnings.buffer]
         self._warnings.flush()
-        return pickle.dumps(Report(step, new_brains, pool.description, restarts, warnings), pickle.HIGHEST_PROTOCOL)
+        return pickle.dumps(
+            Report(packed(step, pool.brains), new_brains, pool.description, restarts, warnings), pickle.HIGHEST_PROTOCOL
+        )
 
     def render(self) -> Array | None:
         assert self._pool

@@ -95,7 +95,7 @@ class PPO(Algorithm[PPOSettings]):
         self.set_schedules()
         minibatch_rows = rollout_rows // max(rollout_rows // self.batch_rows, 1)
         metrics = []
-        for _ in range(max(round(self.settings.epochs * self.settings.effort_factor**0.5), 1)):
+        for _ in range(max(round(self.settings.epochs * self.settings.updates_factor), 1)):
             for chosen in self.minibatches(rollout.links, minibatch_rows):
                 batch = self._minibatch(rollout, chosen)
                 metrics.append(self.learner.update(batch))

@@ -42,7 +42,7 @@ class HeldNoiseExplorer(ReplayExplorer):
         ]
 
     def act(self, role: int, request: DecisionRequest) -> Actions:
-        if self._is_deterministic or self.is_warming_up or not self.acting[role].serves(len(request.slots)):
+        if self._is_deterministic or self.plays_at_random or not self.acting[role].serves(len(request.slots)):
             return super().act(role, request)
         return self.acting[role](request.inputs, self._noise(role, request))
 

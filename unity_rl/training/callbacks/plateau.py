@@ -25,7 +25,7 @@ Curves = dict[str, list[Point]]  # by behaviour
 
 
 class Plateau(Callback):
-    """Follows each behaviour's evaluations and, where there are rivals, its scores against fixed opponents.
+    """Follows each behaviour's evaluations, its training returns, and its scores against any fixed opponents.
 
     Steps count from the start of the latest lesson, since a lesson changes what a score means.
     """
@@ -38,10 +38,8 @@ class Plateau(Callback):
         self._lesson = runner.env.roster.lesson
         self._start: int = self.saved.get("start", 0)
         self._first_returns: dict[str, list[float]] = defaultdict(list, self.saved.get("first_returns", {}))
-        self._evaluated, self._against_random, self._against_past = (
-            defaultdict(list, {name: [Point(*point) for point in points] for name, points in curves.items()})
-            for curves in self.saved.get("curves", [{}, {}, {}])
-        )
+        self._evaluated, self._against_random, self._against_past = map(_read, self.saved.get("curves", [{}, {}, {}]))
+        self._trained = _read(self.saved.get("trained", {}))
         self._verdicts: int = self.saved.get("verdicts", 0)
 
     def state(self) -> Json:
@@ -49,6 +47,7 @@ class Plateau(Callback):
             "start": self._start,
             "first_returns": self._first_returns,
             "curves": [self._evaluated, self._against_random, self._against_past],
+            "trained": self._trained,
             "verdicts": self._verdicts,
             "has_ended_the_run": self.runner.stop_reason in (STOPPED_IMPROVING, NOTHING_LEARNT),
         }
@@ -56,14 +55,16 @@ class Plateau(Callback):
     def on_update(self, step: Step, finished: Finished, scalars: Scalars) -> None:
         if self._lesson != self.runner.env.roster.lesson:
             self._lesson, self._start, self._verdicts = self.runner.env.roster.lesson, self.steps, 0
-            for curves in (self._evaluated, self._against_random, self._against_past):
+            for curves in (self._evaluated, self._trained, self._against_random, self._against_past):
                 curves.clear()
         for episode in finished.episodes:
-            returns = self._first_returns[behavior_of(episode.brain)]
-            if len(returns) < FIRST_EPISODES:
-                returns.append(
-                    reweighted_return(self.group.trainers, episode.brain, episode.total, episode.reward_parts)
-                )
+            behavior = behavior_of(episode.brain)
+            total = reweighted_return(self.group.trainers, episode.brain, episode.total, episode.reward_parts)
+            if len(self._first_returns[behavior]) < FIRST_EPISODES:
+                self._first_returns[behavior].append(total)
+            self._trained[behavior] = trend.extended(
+                self._trained[behavior], Point(self.steps - self._start, total, 0, 1)
+            )
 
     def on_yardstick(self, reading: Reading) -> None:
         curves = self._against_random if reading.opponent_step is None else self._against_past
@@ -99,7 +100,7 @@ class Plateau(Callback):
         evaluated, against_random = self._evaluated[behavior], self._against_random[behavior]
         earlier = trend.in_span(evaluated, trend.EARLIER, steps)
         recent = trend.in_span(evaluated, trend.RECENT, steps)
-        if not (earlier and recent):
+        if not (earlier and recent) or self._gains_in_training(behavior, steps):
             return False
         first = self._first_score(behavior) or evaluated[0]
         comparisons = [(recent, earlier, min(first.mean, evaluated[0].mean))]
@@ -111,6 +112,14 @@ class Plateau(Callback):
         if earlier and recent:
             comparisons.append((recent, earlier, against_random[0].mean))
         return all(trend.has_levelled_off(*comparison) for comparison in comparisons)
+
+    def _gains_in_training(self, behavior: str, steps: int) -> bool:
+        """Return whether the training returns still rise. Being many, they show a slow gain first."""
+        earlier, recent = (
+            trend.in_span(self._trained[behavior], span, steps) for span in (trend.EARLIER, trend.RECENT)
+        )
+        first = self._first_score(behavior)
+        return bool(earlier and recent and first and trend.is_clearly_rising(recent, earlier, first.mean))
 
     def _has_learnt(self, behavior: str, steps: int) -> bool:
         """Return whether the behaviour has left random play's level, in this run or before."""
@@ -133,6 +142,10 @@ class Plateau(Callback):
         if not returns or self.group.config.eval.measure:
             return None
         return Point(0, fmean(returns), pstdev(returns), len(returns))
+
+
+def _read(saved: Json) -> Curves:
+    return defaultdict(list, {behavior: [Point(*point) for point in points] for behavior, points in saved.items()})
 
 
 def _nothing_learnt(behavior: str, steps: int) -> Finding:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 EARLIER, RECENT = (0.35, 0.55), (0.75, 1.0)  # as shares of its steps
 WORTHWHILE = 0.03  # of what it has gained so far
 CERTAIN = 3.0  # standard errors
+STRETCH = 1.05  # a run grows by this factor within one point of its training returns
 LEAST_EPISODES = 3  # in each of the two spans
 
 
@@ -48,6 +49,18 @@ def in_span(points: Sequence[Point], span: tuple[float, float], steps: float) ->
 def is_clearly_above(later: Point, earlier: Point) -> bool:
     gap = later.mean - earlier.mean
     return gap > CERTAIN * math.hypot(later.error, earlier.error) and not math.isclose(later.mean, earlier.mean)
+
+
+def is_clearly_rising(recent: Point, earlier: Point, start: float) -> bool:
+    """Return whether the recent scores show a gain over the earlier ones that is both certain and worthwhile."""
+    return is_clearly_above(recent, earlier) and recent.mean - earlier.mean > WORTHWHILE * (recent.mean - start)
+
+
+def extended(points: Sequence[Point], latest: Point) -> list[Point]:
+    """Return the points with one more. It is pooled with the last if both lie in one short stretch of the run."""
+    stretches = {math.floor(math.log(max(point.step, 1), STRETCH)) for point in (*points[-1:], latest)}
+    together = pooled([points[-1], latest]) if points and len(stretches) == 1 else None
+    return [*points[:-1], together] if together else [*points, latest]
 
 
 def has_levelled_off(recent: Point, earlier: Point, start: float) -> bool:
