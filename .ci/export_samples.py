@@ -24,7 +24,8 @@ from unity_rl.plugins import trust
 from unity_rl.runs.plan import Plan
 from unity_rl.settings.agent import LEAST_SIDE
 from unity_rl.settings.profile import SceneProfile
-from unity_rl.spec import ActionSpec, BrainSpec, Records, SensorSpec, policy_inputs
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import Records, policy_inputs
 from unity_rl.training.storage import Resources
 from unity_rl.training.team_trainer import TeamTrainer
 

@@ -17,7 +17,8 @@ from unity_rl.config.loading import parse_assignments
 from unity_rl.scenes import SCENES
 from unity_rl.scenes.common.scene import Cast, Outcome, length
 from unity_rl.scenes.errands import SENSORS, STRIDE, Errands
-from unity_rl.spec import Actions, ActionSpec, BrainSpec, SensorSpec
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import Actions
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "unity-samples"
 QUIET = {"run.threads": 1, "gif.final": False}

@@ -10,7 +10,8 @@ import numpy as np
 from unity_rl.scenes import SCENES
 from unity_rl.scenes.common.scene import Scene
 from unity_rl.scenes.player.academy import Academy
-from unity_rl.spec import Actions, Array
+from unity_rl.spec import Array
+from unity_rl.steps import Actions
 
 POLICIES = ("expert", "random", "idle")
 

@@ -11,7 +11,7 @@ import unity_rl
 from unity_rl.evaluation.demos import record_episodes
 from unity_rl.scenes.grid import CELLS, LEADS_TO, MOVES, SIDE, Grid, GridVector
 from unity_rl.scenes.player.academy import Academy
-from unity_rl.spec import Actions, best_allowed
+from unity_rl.steps import Actions, best_allowed
 
 PYRAMIDS = Path(__file__).resolve().parents[2] / "shared/unity-samples/ExpertPyramid.demo"
 RIGHT = 4

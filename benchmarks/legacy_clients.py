@@ -23,7 +23,7 @@ from unity_rl.scenes import SCENES
 from unity_rl.scenes.player.academy import Academy
 from unity_rl.scenes.player.launcher import write_launcher
 from unity_rl.scenes.player.options import parse_options
-from unity_rl.spec import Actions
+from unity_rl.steps import Actions
 
 CLIENTS = {
     "API-4": ("unityagents==0.4.0", "unityagents"),

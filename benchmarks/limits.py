@@ -12,7 +12,8 @@ from unity_rl.adapters.unity.demos import encode_record, write_demo
 from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError
 from unity_rl.reporting.metrics import HEADER
-from unity_rl.spec import Actions, ActionSpec, BrainSpec, Records, SensorSpec
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import Actions, Records
 
 
 def peak_megabytes(code):

@@ -17,7 +17,7 @@ from PIL import Image
 
 from unity_rl.adapters.opening import open_players
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions
+from unity_rl.steps import Actions
 
 MODERN = "/communicator_objects.UnityToExternalProto/Exchange"
 LEGACY = "/communicator_objects.UnityToExternal/Exchange"

@@ -12,7 +12,8 @@ import unity_rl
 from tests.toy_envs import Toy
 from tests.unruly import train
 from unity_rl.onnx_export.model import Model
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step
 
 LAYOUTS = {  # the brains of one arena's agents
     "alone": ["A?team=0"],

@@ -15,7 +15,7 @@ from unity_rl.adapters.remote.cluster import connected
 from unity_rl.errors import BadInputError
 from unity_rl.scenes.player.launcher import write_launcher
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, player_of
+from unity_rl.steps import Actions, player_of
 from unity_rl.sweeps import processes
 
 

@@ -8,7 +8,8 @@ from unity_rl.adapters.base import Env
 from unity_rl.evaluation.standalone import Scorer
 from unity_rl.evaluation.tracked_env import tracked
 from unity_rl.reporting.progress import Display
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step
 
 CONTINUOUS, BRANCHES, HYBRID = ActionSpec(2), ActionSpec(0, (3, 4)), ActionSpec(1, (3,))
 

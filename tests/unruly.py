@@ -7,7 +7,8 @@ import numpy as np
 
 import unity_rl
 from tests.toy_envs import Toy
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step
 
 
 @dataclass

@@ -38,7 +38,8 @@ from .onnx_export.user_actor import export_actor
 from .reporting.sinks import Sink
 from .settings.agent import ReplaySettings, RolloutSettings, TeamReplaySettings
 from .settings.section import setting
-from .spec import Actions, BrainSpec, Step
+from .spec import BrainSpec
+from .steps import Actions, Step
 from .training.outcome import Run
 from .training.runner import Callback
 

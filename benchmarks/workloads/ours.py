@@ -10,7 +10,8 @@ from timing import milliseconds_each
 
 import unity_rl
 from unity_rl.adapters.base import Env
-from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import Actions, BrainStep, Records, Step
 
 
 def idle(env, step):

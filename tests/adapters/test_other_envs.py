@@ -19,7 +19,8 @@ from unity_rl.adapters.foreign.sensing import Sensing
 from unity_rl.adapters.opening import open_players
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import Actions, BrainStep, Records, Step
 
 
 def opened(path, **settings):

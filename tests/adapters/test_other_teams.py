@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import unity_rl
 from unity_rl.errors import BadInputError
-from unity_rl.spec import Actions, player_of
+from unity_rl.steps import Actions, player_of
 
 SIGHT = spaces.Box(-9, 9, (1,))
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from unity_rl.adapters.remote.packing import packed, unpacked
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step
 
 SPEC = BrainSpec("Eye", (SensorSpec("camera", (3, 84, 84), pixels=True), SensorSpec("vector", (2,))), ActionSpec(1))
 PICTURES = np.random.default_rng(0).integers(256, size=(2, 3, 84, 84)).astype(np.float32) / np.float32(255)

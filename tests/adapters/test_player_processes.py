@@ -17,7 +17,7 @@ from unity_rl.adapters.unity.process import find_build
 from unity_rl.errors import BadInputError, PlayerError, RunError
 from unity_rl.scenes.player.launcher import write_launcher
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, player_of
+from unity_rl.steps import Actions, player_of
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX shell scripts, run bits or signals")
 

@@ -12,7 +12,8 @@ from tests.fake_player import BRAIN, first, floats, idle, later, playing, record
 from tests.reporting_env import Courier
 from unity_rl.adapters.styles import StyleSetter
 from unity_rl.errors import BadInputError, RunError
-from unity_rl.spec import ActionSpec, BrainSpec, NamedColumns, Records, SensorSpec
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import NamedColumns, Records
 
 SPEC = BrainSpec("Toy", (SensorSpec("Vector", (1,)),), ActionSpec(1))
 

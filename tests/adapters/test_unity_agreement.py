@@ -12,7 +12,8 @@ from unity_rl.adapters.unity.records import decode_records
 from unity_rl.scenes.ball import Ball
 from unity_rl.scenes.player.launcher import write_launcher
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, ActionSpec
+from unity_rl.spec import ActionSpec
+from unity_rl.steps import Actions
 
 # isort: split
 # These import only after unity_rl has installed its protobuf hook.

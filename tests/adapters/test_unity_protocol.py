@@ -15,7 +15,8 @@ from tests.fake_player import BRAIN, act, brain, first, greeting, idle, later, p
 from unity_rl.adapters.opening import open_players
 from unity_rl.errors import BadInputError, PlayerError, RunError
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, ActionSpec
+from unity_rl.spec import ActionSpec
+from unity_rl.steps import Actions
 
 ENGINE = "e951342c-4f7e-11ea-b238-784f4387d1f7"
 PARAMETERS = "534c891e-810f-11ea-a9d0-822485860400"

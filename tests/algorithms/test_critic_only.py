@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 from tests.toy_envs import Toy, make
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step
 
 
 class Lottery(Toy):

@@ -19,7 +19,8 @@ from unity_rl.algorithms.values import ValueHead
 from unity_rl.experience.buffer import cut_every
 from unity_rl.networks.heads import GaussianHead, SquashedGaussianHead, gumbel_like
 from unity_rl.settings.agent import AgentSettings
-from unity_rl.spec import ActionSpec, BrainStep, Step
+from unity_rl.spec import ActionSpec
+from unity_rl.steps import BrainStep, Step
 
 BRANCHES = [slice(0, 2), slice(2, 5)]
 

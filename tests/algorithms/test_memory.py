@@ -15,7 +15,7 @@ from unity_rl.networks.memory import Memory
 from unity_rl.onnx_export.model import Model
 from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.saver import Saver
-from unity_rl.spec import policy_inputs
+from unity_rl.steps import policy_inputs
 
 BUILDER = runpy.run_path(str(Path(__file__).resolve().parents[2] / ".ci" / "export_samples.py"))
 SMALL = {"size": 16, "sequence_length": 6}

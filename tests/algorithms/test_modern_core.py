@@ -13,7 +13,7 @@ import unity_rl
 from tests.toy_envs import BRANCHES, CONTINUOUS, HYBRID, Cues, make, play, train
 from unity_rl.networks.normaliser import RETURN_UNITS, Normaliser, RewardScale
 from unity_rl.runs.folder import RunFolder
-from unity_rl.spec import Actions, BrainStep, Step
+from unity_rl.steps import Actions, BrainStep, Step
 
 QUICK = {"env.in_process": True, "gif.final": False, "eval.max_steps": 20}
 

@@ -24,7 +24,8 @@ from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.saver import Saver
 from unity_rl.scenes import SCENES
 from unity_rl.scenes.player.academy import Academy
-from unity_rl.spec import Actions, SensorSpec, best_allowed
+from unity_rl.spec import SensorSpec
+from unity_rl.steps import Actions, best_allowed
 from unity_rl.training.trainer_group import Resumption, TrainerGroup
 
 BRIEF = {"env.in_process": True, "gif.final": False, "eval.max_steps": 20, "eval.every": 10**6}

@@ -10,7 +10,8 @@ from unity_rl.errors import BadInputError
 from unity_rl.evaluation import jitter
 from unity_rl.experience.streaks import find_streaks
 from unity_rl.networks.heads import Head
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step
 
 
 class Flicker(toy_envs.Toy):

@@ -12,7 +12,8 @@ from torch.nn.functional import one_hot
 from torch.testing import assert_close
 
 from tests.toy_envs import BRANCHES, CONTINUOUS, Toy, make
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step
 
 GAMMA, TAU, ACTOR_LR, CRITIC_LR = 0.9, 0.1, 0.003, 0.005
 HYBRID, SIZES = ActionSpec(2, (3, 4)), [3, 4]

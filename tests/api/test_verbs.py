@@ -20,7 +20,8 @@ from unity_rl.onnx_export.policy import Policy
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
 from unity_rl.settings.config import Config
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step
 from unity_rl.training.saving import load_trainers
 
 IN_PROCESS = {"env.in_process": True}

@@ -12,7 +12,8 @@ from unity_rl.diagnosis.findings import Circumstances, Diagnosis
 from unity_rl.diagnosis.scene import examine_scene
 from unity_rl.experience.episodes import EpisodeTracker
 from unity_rl.scenes import SCENES
-from unity_rl.spec import Actions, ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import Actions, BrainStep, Records, Step
 
 IN_PROCESS = {"env.in_process": True}
 

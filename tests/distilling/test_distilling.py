@@ -21,7 +21,7 @@ from unity_rl.evaluation.tracked_env import tracked
 from unity_rl.onnx_export.cost import parameters_of
 from unity_rl.onnx_export.model import Model
 from unity_rl.reporting.progress import Display
-from unity_rl.spec import BrainStep, Records, Step
+from unity_rl.steps import BrainStep, Records, Step
 
 BUILDER = runpy.run_path(str(Path(__file__).resolve().parents[2] / ".ci" / "export_samples.py"))
 brain, build_trainer, random_records = (BUILDER[name] for name in ("brain", "build_trainer", "random_records"))

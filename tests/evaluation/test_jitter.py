@@ -8,7 +8,8 @@ import unity_rl
 from tests.games import Game
 from tests.toy_envs import run_evaluation
 from unity_rl.evaluation.jitter import Jitter, JitterMeter
-from unity_rl.spec import Actions, ActionSpec
+from unity_rl.spec import ActionSpec
+from unity_rl.steps import Actions
 
 
 def jitter_of(spec, continuous=None, choices=None, allowed=None):

@@ -5,7 +5,8 @@ import pytest
 
 from unity_rl.evaluation.results import DRAW, LOSS, WIN, Ending, Referee
 from unity_rl.evaluation.roster import Roster
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, Step
+from unity_rl.spec import ActionSpec, BrainSpec
+from unity_rl.steps import BrainStep, Records, Step
 
 
 def judged(red, blue):

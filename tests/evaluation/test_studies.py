@@ -21,7 +21,8 @@ from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.reporting.gif import GifFile, Reel
 from unity_rl.settings.config import Config
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, NamedColumns, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, NamedColumns, Records, Step
 
 SENSOR = SensorSpec("Vector", (3,), value_names=("clock", "aim.x", "aim.y"))
 RUNNER = BrainSpec("Runner?team=0", (SENSOR,), ActionSpec(1, names=("pace",)), decision_seconds=0.1)

@@ -14,7 +14,7 @@ import unity_rl
 from tests.games import Game
 from unity_rl.cli import main
 from unity_rl.reporting.progress import Display
-from unity_rl.spec import Stat
+from unity_rl.steps import Stat
 
 
 @dataclass

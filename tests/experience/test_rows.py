@@ -20,7 +20,8 @@ from unity_rl.experience.group_rewards import GroupRewards
 from unity_rl.experience.row_writer import RowWriter
 from unity_rl.experience.slots import SlotAssignment
 from unity_rl.experience.team import Role, Team
-from unity_rl.spec import PLAYER_STRIDE, Actions, ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import PLAYER_STRIDE, Actions, BrainStep, Records, Step
 
 GAMMA = 0.5
 

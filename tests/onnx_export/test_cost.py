@@ -14,7 +14,7 @@ from unity_rl.onnx_export.cost import cost_of
 from unity_rl.onnx_export.model import RANDOM_OPERATORS, Model
 from unity_rl.onnx_export.pruning import needed_by
 from unity_rl.onnx_export.spare_samples import bring_back
-from unity_rl.spec import policy_inputs
+from unity_rl.steps import policy_inputs
 from unity_rl.training.transfer.earlier_policy import _moments_in
 
 BUILDER = runpy.run_path(str(Path(__file__).resolve().parents[2] / ".ci" / "export_samples.py"))

@@ -17,7 +17,8 @@ from unity_rl.onnx_export.checker import PORTABLE_OPERATORS
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.runs.folder import write_models
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step, policy_inputs
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step, policy_inputs
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLES = ROOT.parent / "shared" / "unity-samples"

@@ -6,7 +6,7 @@ from unity_rl.scenes import SCENES
 from unity_rl.scenes.common.canvas import HEIGHT, WIDTH
 from unity_rl.scenes.common.scene import continuous, discrete
 from unity_rl.scenes.player.academy import Academy
-from unity_rl.spec import Actions
+from unity_rl.steps import Actions
 
 every_scene = pytest.mark.parametrize("name", SCENES)
 

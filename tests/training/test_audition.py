@@ -9,7 +9,8 @@ import torch
 import unity_rl
 from tests.toy_envs import Toy
 from tests.unruly import train
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step
 from unity_rl.training.transfer.guesses import _align
 
 AGENTS, LENGTH = 8, 5

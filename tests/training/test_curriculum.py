@@ -10,7 +10,8 @@ from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError
 from unity_rl.experience.episodes import RETURN
 from unity_rl.scenes import SCENES
-from unity_rl.spec import Actions, ParameterDistribution
+from unity_rl.spec import ParameterDistribution
+from unity_rl.steps import Actions
 from unity_rl.training.callbacks.curriculum import Curriculum
 
 

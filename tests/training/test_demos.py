@@ -17,7 +17,8 @@ from unity_rl.scenes import SCENES
 from unity_rl.scenes.player.academy import Academy
 from unity_rl.scenes.player.modern_wire import actions_from_floats
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, ActionSpec, BrainSpec, Records, SensorSpec
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import Actions, Records
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "unity-samples"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="Unity's sample recordings are not beside the checkout")

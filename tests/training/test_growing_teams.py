@@ -8,7 +8,8 @@ from tests.toy_envs import CONTINUOUS, HYBRID, Toy, make, train
 from unity_rl.experience.buffer import PRESENT, VALUED
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
-from unity_rl.spec import BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step
 
 
 class Recruits(Toy):

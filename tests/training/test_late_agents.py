@@ -10,7 +10,8 @@ from unity_rl.config.loading import load_config
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.saver import Saver
-from unity_rl.spec import BrainSpec, BrainStep, Records, SensorSpec, Step
+from unity_rl.spec import BrainSpec, SensorSpec
+from unity_rl.steps import BrainStep, Records, Step
 from unity_rl.training.trainer_group import Resumption, TrainerGroup
 
 

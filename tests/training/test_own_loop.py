@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import unity_rl
-from unity_rl.spec import Actions, BrainStep
+from unity_rl.steps import Actions, BrainStep
 
 
 def stored(scene, algo, settings, show=lambda step: step, acts=1):

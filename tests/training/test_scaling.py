@@ -13,7 +13,8 @@ from unity_rl.adapters.pool import Pool
 from unity_rl.algorithms.ppo.objectives import Minibatch
 from unity_rl.experience.buffer import LEDGER
 from unity_rl.experience.resident import DeviceColumns, HostColumns
-from unity_rl.spec import SensorSpec, player_of
+from unity_rl.spec import SensorSpec
+from unity_rl.steps import player_of
 from unity_rl.training.team_trainer import TeamTrainer
 
 SENSORS = [SensorSpec("camera", (3, 8, 8), pixels=True), SensorSpec("buffer", (4, 3))]

@@ -16,7 +16,8 @@ from unity_rl.runs.folder import RunFolder
 from unity_rl.scenes import SCENES
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, vector_brain
 from unity_rl.scenes.player.academy import Academy
-from unity_rl.spec import Actions, ActionSpec
+from unity_rl.spec import ActionSpec
+from unity_rl.steps import Actions
 from unity_rl.training.self_play.turns import expected_points
 
 

@@ -23,7 +23,8 @@ from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
 from unity_rl.settings.config import EvalSettings
 from unity_rl.settings.steering import Limit
-from unity_rl.spec import ActionSpec, NamedColumns
+from unity_rl.spec import ActionSpec
+from unity_rl.steps import NamedColumns
 from unity_rl.training.evaluation.candidates import Candidate
 from unity_rl.training.evaluation.contest import Contest, Pairing
 from unity_rl.training.saving import load_trainers, restore_replay

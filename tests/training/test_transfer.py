@@ -13,7 +13,8 @@ from tests.toy_envs import HYBRID, Cues, make, play, train
 from unity_rl.onnx_export.model import Model
 from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.saver import Saver
-from unity_rl.spec import ActionSpec, BrainSpec, Records, SensorSpec, policy_inputs
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import Records, policy_inputs
 from unity_rl.training.transfer.matching import NEW, Matching
 from unity_rl.training.transfer.mlagents_checkpoint import MLAgentsCheckpoint
 

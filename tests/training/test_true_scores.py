@@ -10,7 +10,8 @@ from unity_rl.adapters.vanishing import Vanishing
 from unity_rl.runs import checkpoints
 from unity_rl.runs.comparing import best_score
 from unity_rl.runs.folder import RunFolder
-from unity_rl.spec import ActionSpec, BrainSpec, BrainStep, Records, Step
+from unity_rl.spec import ActionSpec, BrainSpec
+from unity_rl.steps import BrainStep, Records, Step
 from unity_rl.training.callbacks.evaluator import Evaluator
 from unity_rl.training.saving import load_trainers
 

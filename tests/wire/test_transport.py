@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from unity_rl.adapters.unity.records import encode_actions
 from unity_rl.adapters.unity.transport import Transport
-from unity_rl.spec import Actions
+from unity_rl.steps import Actions
 from unity_rl.wire import GRPC_OPTIONS, MODERN_METHOD, rpc
 
 NARROW_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]

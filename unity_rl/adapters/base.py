@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Self
 
-from unity_rl.spec import Actions, Array, BrainSpec, Parameters, Step
+from unity_rl.spec import Array, BrainSpec, Parameters
+from unity_rl.steps import Actions, Step
 
 
 class Env(ABC):

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from unity_rl.experience.episodes import EpisodeTracker
-from unity_rl.spec import Stat, Step, player_of
+from unity_rl.steps import Stat, Step, player_of
 
 BETTER_AGENT = "Environment/Better Agent"
 

@@ -15,7 +15,8 @@ from unity_rl.adapters.better_agent import BetterAgent
 from unity_rl.adapters.pool import Pool
 from unity_rl.errors import BadInputError, RunError, suggest
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Parameters, Records, SensorSpec, Stat, Step, local_id
+from unity_rl.spec import Array, BrainSpec, Parameters, SensorSpec
+from unity_rl.steps import Actions, BrainStep, Records, Stat, Step, local_id
 
 log = logging.getLogger(__name__)
 CAMERA_TRIAL_STEPS = 200

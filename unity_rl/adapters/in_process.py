@@ -10,7 +10,8 @@ from unity_rl.adapters.unity.observations import sensor_group
 from unity_rl.scenes.player.academy import Academy
 from unity_rl.scenes.player.options import PlayerOptions
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, Array, BrainSpec, Parameters, Step, drawer_of
+from unity_rl.spec import Array, BrainSpec, Parameters, drawer_of
+from unity_rl.steps import Actions, Step
 
 
 class InProcessScene(Env):

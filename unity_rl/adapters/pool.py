@@ -10,7 +10,8 @@ import numpy as np
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.vanishing import Vanishing
 from unity_rl.errors import BadInputError, PlayerError, RunError
-from unity_rl.spec import PLAYER_STRIDE, Actions, Array, BrainStep, Parameter, Parameters, Records, Stat, Step
+from unity_rl.spec import Array, Parameter, Parameters
+from unity_rl.steps import PLAYER_STRIDE, Actions, BrainStep, Records, Stat, Step
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.1

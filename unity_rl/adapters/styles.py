@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from unity_rl.spec import BrainSpec, BrainStep, Records, Step
+from unity_rl.spec import BrainSpec
+from unity_rl.steps import BrainStep, Records, Step
 
 ChooseStyles = Callable[[BrainSpec, int], Mapping[str, float]]
 """From a brain and an agent that begins an episode, to its dials' values. A dial that is left out stays the game's."""

@@ -1,6 +1,6 @@
 """Notices agents that are gone without having ended their episodes."""
 
-from unity_rl.spec import Step
+from unity_rl.steps import Step
 
 # Exchanges of silence after which an agent is let go.
 REPLACED_AFTER = 20  # where all decide together, and a newcomer has come with no place free for it

@@ -9,7 +9,8 @@ from torch import Tensor
 from unity_rl.algorithms.capturing import Capturing
 from unity_rl.hardware import upload
 from unity_rl.networks.actor import Actor, as_actions
-from unity_rl.spec import Actions, Array
+from unity_rl.spec import Array
+from unity_rl.steps import Actions
 
 FEWEST_ROWS, MOST_ROWS = 4, 128  # with more, the arithmetic outweighs torch's calls
 Draw = Callable[..., dict[str, Tensor]]  # from outputs, the mask and any noise to `continuous`, `discrete` and notes

@@ -39,7 +39,8 @@ from unity_rl.settings.agent import (
     ReplaySettings,
     SharingSettings,
 )
-from unity_rl.spec import Actions, Array
+from unity_rl.spec import Array
+from unity_rl.steps import Actions
 
 SettingsT = TypeVar("SettingsT", bound=AgentSettings)
 ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)

@@ -10,7 +10,8 @@ from unity_rl.experience.team import Team
 from unity_rl.networks.normaliser import Normaliser
 from unity_rl.networks.team_views import AttentionView, ConcatenatedView, TeamView
 from unity_rl.settings.agent import AgentSettings, SharingSettings
-from unity_rl.spec import BrainSpec, Records, privileged_inputs
+from unity_rl.spec import BrainSpec
+from unity_rl.steps import Records, privileged_inputs
 
 
 class CriticNormalisers(nn.Module):

@@ -13,7 +13,7 @@ from unity_rl.algorithms.exploration import DecisionRequest, SlotStates
 from unity_rl.networks.actor import Actor, as_actions
 from unity_rl.networks.memory import RecurrentActor
 from unity_rl.settings.agent import ReplaySettings
-from unity_rl.spec import Actions
+from unity_rl.steps import Actions
 
 Choose = Callable[[int, DecisionRequest, Tensor, Tensor], Actions]  # from a role, its request, outputs and mask
 

@@ -16,7 +16,8 @@ from unity_rl.diagnosis.rewards import LOST_REWARD_ADVICE, lost_share
 from unity_rl.evaluation.survey import census, survey
 from unity_rl.files import PathLike
 from unity_rl.reporting.console import speaking
-from unity_rl.spec import BrainSpec, NamedColumns
+from unity_rl.spec import BrainSpec
+from unity_rl.steps import NamedColumns
 
 
 @dataclass(frozen=True)

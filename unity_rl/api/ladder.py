@@ -31,7 +31,8 @@ from unity_rl.reporting.matrix import as_table, matrix_picture, matrix_text
 from unity_rl.reporting.progress import Display
 from unity_rl.runs.folder import RunFolder, write_models
 from unity_rl.runs.history import Snapshot
-from unity_rl.spec import Array, behavior_of, player_of, side_of
+from unity_rl.spec import Array, behavior_of, side_of
+from unity_rl.steps import player_of
 
 log = logging.getLogger(__name__)
 MODES = ("solo", "versus", "partners")

@@ -12,7 +12,8 @@ from unity_rl.files import PathLike
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.needs import FOR_LOADING
-from unity_rl.spec import Array, Records, policy_inputs
+from unity_rl.spec import Array
+from unity_rl.steps import Records, policy_inputs
 from unity_rl.training.saving import load_trainers
 
 

@@ -22,7 +22,7 @@ from unity_rl.runs.folder import MANIFEST, RunFolder, claim
 from unity_rl.runs.needs import FOR_LOADING, FOR_RESUMING
 from unity_rl.runs.saver import Saver
 from unity_rl.settings.config import Config, EnvSettings
-from unity_rl.spec import Actions, Step
+from unity_rl.steps import Actions, Step
 from unity_rl.training.callbacks.checkpointer import EXPORT_FAILED, describe_run, require_models, write_run_models
 from unity_rl.training.surveying import look_at
 from unity_rl.training.trainer_group import Resumption, TrainerGroup

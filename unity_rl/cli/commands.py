@@ -1,10 +1,5 @@
 """One function for each command. Nothing heavy is imported until one runs."""
 
-import dataclasses
-import json
-import sys
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +8,7 @@ from typer import Argument, Context, Option
 import unity_rl
 from unity_rl.cli import mlagents_flags as upstream
 from unity_rl.cli import steering
+from unity_rl.cli.printing import closing_lines, say, say_evaluation, say_models
 from unity_rl.errors import BadInputError
 
 app = typer.Typer(
@@ -66,57 +62,6 @@ def _settings(context: Context, assignments: list[str] | None) -> dict[str, Any]
     flags |= upstream.settings(context.params)
     given = {key: value for key, value in (flags | {"env.args": context.obj}).items() if value is not None}
     return parse_assignments(assignments or []) | {key: value for key, value in given.items() if value is not False}
-
-
-def _say(*lines: object) -> None:
-    from unity_rl.reporting.progress import say
-
-    for line in lines:
-        say(str(line), sys.stdout)
-
-
-def _say_json(value: Any) -> None:
-    """Print strict JSON, in which NaN and infinity are null."""
-    from pydantic_core import to_jsonable_python
-
-    print(json.dumps(to_jsonable_python(value, inf_nan_mode="null"), allow_nan=False))
-
-
-def _held_out_lines(figures: dict[str, float]) -> list[str]:
-    """Describe how a policy that learnt from recordings matches those that were held out."""
-    lines = []
-    if "agreement" in figures:
-        cloning = f"cloning {figures['cloning_agreement']:.1%}, " if "cloning_agreement" in figures else ""
-        commonest = figures["commonest_action_agreement"]
-        lines.append(f"Held-out agreement: {figures['agreement']:.1%} ({cloning}commonest action {commonest:.1%}).")
-    if "kl" in figures:
-        lines.append(f"Held-out KL: {figures['kl']:.3f} (cloning {figures['cloning_kl']:.3f}).")
-    if "action_error" in figures:
-        lines.append(
-            f"Held-out error of a continuous action: {figures['action_error']:.3f} "
-            f"(always the median action {figures['median_action_error']:.3f})."
-        )
-    return lines
-
-
-def _scores(scores: dict[str, Any], limits: Sequence[Any] = ()) -> list[str]:
-    from unity_rl.evaluation.breakdown import described
-
-    lines = []
-    for brain, score in scores.items():
-        lines.append(f"{brain}: {score}")
-        lines += [f"  {line}" for line in described(score.reward_parts, score.events, score.mean)]
-        lines += [f"  {verdict}" for verdict in limits if verdict.brain == brain]
-    return lines
-
-
-def _say_models(paths: Sequence[Path]) -> None:
-    """Print what each model costs, and then where the files are."""
-    from unity_rl.onnx_export.cost import cost_of
-    from unity_rl.onnx_export.model import read_onnx
-
-    _say(*(f"{path.name}: {cost_of(read_onnx(path))}." for path in paths))
-    _say(*(f"Model for Unity: {path}" for path in paths))
 
 
 def _show_version(asked: bool) -> None:
@@ -198,34 +143,7 @@ def train(
     settings |= steering.settings(reward_weights, limits)
     upstream.note_idle_flags(context.params)
     run = unity_rl.train(config, **named, **mode, demos=demos, settings=settings, plugins=plugins or ())
-    _say(*_closing_lines(run))
-
-
-def _closing_lines(run: "unity_rl.Run") -> list[str]:
-    """Return how a run ended, what it scored, what the user has to do about it, and where its files are."""
-    from unity_rl.api.export import PLAYS
-    from unity_rl.runs.folder import RunFolder
-
-    lines = [f"Stopped after {run.steps:,} steps and {run.seconds:.0f} s: {run.stopped_because}."]
-    lines += _scores(run.scores, run.limits)
-    lines += [f"{reading}." for reading in run.yardstick]
-    lines += _held_out_lines(run.held_out)
-    lines += [f"The doctor: {finding}" for finding in run.findings]
-    if not run.models:
-        return lines
-    folder = RunFolder(run.path)
-    measure = folder.config().eval.measure
-    if measure and measure in run.stats:
-        lines.append(f"{measure}: {run.stats[measure]:.4g} in the latest training episodes")
-    if not (run.scores or run.held_out):
-        lines.append(f"The models have no score yet: `unity-rl eval {run.path}` gives one.")
-    if run.dials:
-        lines.append(f"The scores span all values of {', '.join(run.dials)}. `unity-rl eval {run.path}` shows each.")
-    if run.samples:
-        lines.append(PLAYS[True])
-    if folder.page.is_file():
-        lines.append(f"See how it plays: {folder.page}")
-    return lines + [f"Model for Unity: {path}" for path in run.models]
+    say(*closing_lines(run))
 
 
 @app.command("eval", epilog=_PLAYER_ARGUMENTS)
@@ -249,41 +167,13 @@ def evaluate(
     assignments: Set = None,
 ) -> None:
     """Score a run or ONNX files, or play two against each other."""
-    from unity_rl.evaluation.dials import dial_lines
-
     if not against and len(source) == 2 and not any(name.lower().endswith(".onnx") for name in source):
         source, against = source[:1], source[1:]
     named = {name: context.params[name] for name in ("episodes", "max_steps", "realtime", "sample", "final")}
     named["styles"] = steering.styles(styles)
     settings = _settings(context, assignments)
     result = unity_rl.evaluate(source, against=against or None, env=env, seed=seed, **named, settings=settings)
-    outcomes = result.outcomes if against else {}
-    if as_json:
-        scores: dict[str, dict[str, Any]] = {
-            name: {"mean": s.mean, "std": s.std, "episodes": s.episodes} for name, s in result.brains.items()
-        }
-        for name, score in result.brains.items():
-            jitters = {"continuous_jitter": score.continuous_jitter, "choice_jitter": score.choice_jitter}
-            scores[name] |= {key: jitter for key, jitter in jitters.items() if jitter is not None}
-            if score.unfinished:
-                scores[name] |= {"unfinished": score.unfinished, "horizon": score.horizon}
-            breakdown = {"reward_parts": score.reward_parts, "events": score.events}
-            scores[name] |= {key: means for key, means in breakdown.items() if means}
-        for name, rates in outcomes.items():
-            scores[name] |= dataclasses.asdict(rates)
-        sides = {"policy": source, "against": against} if against else {}
-        optional = {"stats": result.stats, "dials": result.dials, "interrupted": result.interrupted}
-        _say_json({"brains": scores} | {key: value for key, value in optional.items() if value} | sides)
-    else:
-        if result.interrupted:
-            _say(f"Interrupted after {result.steps:,} decisions. So far:")
-        ours, theirs = " + ".join(source), " + ".join(against or ())
-        _say(
-            *_scores(result.brains),
-            *(f"{ours} as {name} {rates}, against {theirs}" for name, rates in outcomes.items()),
-        )
-        _say(*(f"{name}: {value:.4g}" for name, value in result.stats.items()))
-        _say(*dial_lines(result.dials))
+    say_evaluation(result, source, against, as_json)
 
 
 @app.command(epilog=_PLAYER_ARGUMENTS)
@@ -323,11 +213,11 @@ def record(
         source, against=against or None, env=env, seed=seed, **named, settings=_settings(context, assignments)
     )
     count = len(result.returns)
-    _say(f"Wrote {result.path}: {count} episode(s), mean return {sum(result.returns) / count:.4g}")
+    say(f"Wrote {result.path}: {count} episode(s), mean return {sum(result.returns) / count:.4g}")
     if result.speed and result.speed > 1.05:
-        _say(f"It plays {result.speed:.2g} times as fast as the game. A higher gif.max_frames slows it down.")
+        say(f"It plays {result.speed:.2g} times as fast as the game. A higher gif.max_frames slows it down.")
     elif not (result.speed or demo or fps):
-        _say("It may not play at the game's speed: --fps sets that.")
+        say("It may not play at the game's speed: --fps sets that.")
 
 
 @app.command(epilog=_PLAYER_ARGUMENTS)
@@ -364,7 +254,7 @@ def export(
     named["styles"] = steering.styles(styles)
     settings = _settings(context, assignments)
     paths = unity_rl.export(run, out, format=model_format, plugins=plugins or (), settings=settings, **named)
-    _say_models(paths)
+    say_models(paths)
 
 
 @app.command()
@@ -372,9 +262,9 @@ def trust(runs: Annotated[list[str], Argument(metavar="RUN...")]) -> None:
     """Allow someone else's run to launch and import what it names."""
     for run in runs:
         if actions := unity_rl.trust(run):
-            _say(f"{run} may now:", *(f"  {action}" for action in actions))
+            say(f"{run} may now:", *(f"  {action}" for action in actions))
         else:
-            _say(f"{run} asks for nothing that needs your trust.")
+            say(f"{run} asks for nothing that needs your trust.")
 
 
 @app.command(epilog=_PLAYER_ARGUMENTS)
@@ -389,13 +279,13 @@ def check(
 ) -> None:
     """Say what an ONNX file lacks for Unity, or where it disagrees with a build."""
     report = unity_rl.check(model, env=env, settings=_settings(context, assignments))
-    _say(*(f"Problem: {problem}" for problem in report.problems), *(f"Note: {note}" for note in report.notes))
+    say(*(f"Problem: {problem}" for problem in report.problems), *(f"Note: {note}" for note in report.notes))
     if report.cost:
-        _say(f"Cost: {report.cost}.")
+        say(f"Cost: {report.cost}.")
     if not report.ok:
-        _say(f"{model} is not ready for Unity. unity_rl.export_actor() writes a torch MLP in the form that it needs.")
+        say(f"{model} is not ready for Unity. unity_rl.export_actor() writes a torch MLP in the form that it needs.")
         raise typer.Exit(2)
-    _say(f"{model} has all that Unity needs{f', and fits {env}' if env else ''}.")
+    say(f"{model} has all that Unity needs{f', and fits {env}' if env else ''}.")
 
 
 @app.command(epilog=_PLAYER_ARGUMENTS)
@@ -411,16 +301,16 @@ def inspect(
 ) -> None:
     """Print a build's brains, sensors, actions and groups, or what demonstrations hold."""
     if demos:
-        _say(*unity_rl.inspect_demos(demos))
+        say(*unity_rl.inspect_demos(demos))
     if demos and not (env or _settings(context, assignments)):
         return
-    _say(unity_rl.inspect(env, exchanges=exchanges, settings=_settings(context, assignments)))
+    say(unity_rl.inspect(env, exchanges=exchanges, settings=_settings(context, assignments)))
 
 
 @app.command(epilog="--env-args ARGS... builds the rest of the line into the player.")
 def player(context: Context, scene: str, out: Annotated[str, Option(metavar="PATH")]) -> None:
     """Write an executable that serves a built-in scene to any ML-Agents client."""
-    _say(f"Wrote {unity_rl.player(scene, out, context.obj or ())}")
+    say(f"Wrote {unity_rl.player(scene, out, context.obj or ())}")
 
 
 @app.command()
@@ -434,4 +324,4 @@ def settings(
 
     if run and algo:
         raise BadInputError("A run has its algorithms already. Give either ALGO or --run.")
-    _say(explain_settings(run) if run else list_settings(algo))
+    say(explain_settings(run) if run else list_settings(algo))

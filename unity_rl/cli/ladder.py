@@ -15,18 +15,17 @@ from unity_rl.cli.commands import (
     Set,
     TimeoutWait,
     TimeScale,
-    _say,
-    _say_json,
     _settings,
     app,
 )
+from unity_rl.cli.printing import say, say_json
 from unity_rl.cli.reading import AsJson
 
 
 @app.command()
 def history(run: str) -> None:
     """List the policies that a run has kept. RUN@STEP names one."""
-    _say("\n".join(map(str, unity_rl.history(run))) or f"{run} has no history.")
+    say("\n".join(map(str, unity_rl.history(run))) or f"{run} has no history.")
 
 
 @app.command(epilog=_PLAYER_ARGUMENTS)
@@ -51,11 +50,11 @@ def ladder(
     options = {name: context.params[name] for name in ("env", "mode", "brain", "episodes", "levels", "out", "seed")}
     result = unity_rl.ladder(*sources, **options, settings=_settings(context, assignments))
     if as_json:
-        _say_json(dataclasses.asdict(result) | {"matrix": None if result.matrix is None else result.matrix.tolist()})
+        say_json(dataclasses.asdict(result) | {"matrix": None if result.matrix is None else result.matrix.tolist()})
         return
     if result.interrupted:
-        _say("Interrupted. These have been rated so far:")
-    _say(result)
+        say("Interrupted. These have been rated so far:")
+    say(result)
     if result.picture:
-        _say(f"Wrote {result.picture}")
-    _say(*(f"Model for Unity: {path}" for level in result.levels for path in level.models))
+        say(f"Wrote {result.picture}")
+    say(*(f"Model for Unity: {path}" for level in result.levels for path in level.models))

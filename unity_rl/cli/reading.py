@@ -5,19 +5,8 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 import unity_rl
-from unity_rl.cli.commands import (
-    _PLAYER_ARGUMENTS,
-    BasePort,
-    Env,
-    NoGraphics,
-    Seed,
-    Set,
-    TimeoutWait,
-    _say,
-    _say_json,
-    _settings,
-    app,
-)
+from unity_rl.cli.commands import _PLAYER_ARGUMENTS, BasePort, Env, NoGraphics, Seed, Set, TimeoutWait, _settings, app
+from unity_rl.cli.printing import say, say_json
 
 Measure = Annotated[str | None, Option(help="Any name in measures.csv. Default: the return.")]
 Labels = Annotated[list[str] | None, Option("--label", help="A name for each run or set of seeds, in order.")]
@@ -43,9 +32,9 @@ def doctor(
     """Say why a run did not learn, or examine a scene by random play."""
     diagnosis = unity_rl.doctor(run, env=env, steps=steps, seed=seed, settings=_settings(context, assignments))
     if as_json:
-        _say_json(diagnosis.to_dict())
+        say_json(diagnosis.to_dict())
     else:
-        _say(diagnosis)
+        say(diagnosis)
 
 
 @app.command()
@@ -57,7 +46,7 @@ def plot(
     axis: Axis = "steps",
 ) -> None:
     """Plot the returns, or any measure, of one or more runs."""
-    _say(f"Wrote {unity_rl.plot(*runs, out=out, measure=measure, labels=labels or (), axis=axis)}")
+    say(f"Wrote {unity_rl.plot(*runs, out=out, measure=measure, labels=labels or (), axis=axis)}")
 
 
 @app.command()
@@ -76,4 +65,4 @@ def report(
     page = unity_rl.report(
         *runs, out=out, measure=measure, target=target, labels=labels or (), axis=axis, include_private=include_private
     )
-    _say(f"Wrote {page}")
+    say(f"Wrote {page}")

@@ -6,7 +6,8 @@ import typer
 from typer import Argument, Context, Option
 
 import unity_rl
-from unity_rl.cli.commands import _PLAYER_ARGUMENTS, Env, NoGraphics, Set, TimeoutWait, TimeScale, _say, _settings, app
+from unity_rl.cli.commands import _PLAYER_ARGUMENTS, Env, NoGraphics, Set, TimeoutWait, TimeScale, _settings, app
+from unity_rl.cli.printing import say
 
 
 @app.command(epilog=_PLAYER_ARGUMENTS)
@@ -45,10 +46,10 @@ def sweep(
     # A bare key is given an empty value, so that its refusal speaks of varying and not of --set.
     varied = parse_assignments(text if "=" in text else f"{text}=" for text in vary or [])
     result = unity_rl.sweep(config, vary=varied, **options, ray=address, settings=settings, resume=resume, force=force)
-    _say(result.table, f"The table and the plot are in {result.path}.")
+    say(result.table, f"The table and the plot are in {result.path}.")
     if result.best:
-        _say(f"Best trial: {result.best}", *(f"Model for Unity: {path}" for path in result.models))
+        say(f"Best trial: {result.best}", *(f"Model for Unity: {path}" for path in result.models))
     if result.failed or result.unfinished:
-        _say(f"{len(result.failed)} trial(s) failed and {len(result.unfinished)} did not finish. --resume goes on.")
+        say(f"{len(result.failed)} trial(s) failed and {len(result.unfinished)} did not finish. --resume goes on.")
     if result.failed:
         raise typer.Exit(1)

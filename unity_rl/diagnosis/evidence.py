@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, Step
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import Actions, BrainStep, Records, Step
 
 CHUNK_BYTES, CHUNK_ROWS = 2**24, 4096  # of steps that wait to be digested
 FIRST_ROWS, FIRST_BYTES = 4000, 2**19  # of observations, from when play is still nearly random

@@ -12,7 +12,8 @@ from unity_rl.evaluation.standalone import Scorer
 from unity_rl.evaluation.survey import at_random
 from unity_rl.evaluation.tracked_env import TrackedEnv
 from unity_rl.onnx_export.policy import Policy
-from unity_rl.spec import Actions, Step, behavior_of, side_of
+from unity_rl.spec import behavior_of, side_of
+from unity_rl.steps import Actions, Step
 
 SKILL_TO_KEEP = 0.95  # of the full model's lead over random play
 STANDARD_ERRORS = 1.96  # that luck can explain

@@ -12,7 +12,8 @@ from unity_rl.evaluation.tracked_env import TrackedEnv
 from unity_rl.experience.team import Team
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy
-from unity_rl.spec import Actions, Array, BrainSpec, Records, Step, policy_inputs
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import Actions, Records, Step, policy_inputs
 
 MOST_BYTES = 2**29  # of all models' examples together; the oldest make room
 

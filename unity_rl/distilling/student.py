@@ -16,7 +16,8 @@ from unity_rl.onnx_export.cost import parameters_of
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.parity import exact_copy, verify
 from unity_rl.onnx_export.writer import build_model
-from unity_rl.spec import Array, BrainSpec, Records
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import Records
 
 LEARNING_RATE = 5e-3  # at the start; it falls to 0
 MOST_GRADIENT = 1.0

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from unity_rl.spec import INFO_EVENT
+from unity_rl.steps import INFO_EVENT
 
 REWARD_PARTS = "Reward Parts/"  # the prefixes of their tags, in TensorBoard and in measures.csv
 EVENTS = "Events/"

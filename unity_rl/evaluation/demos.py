@@ -10,7 +10,8 @@ from unity_rl.adapters.unity.demos import encode_record, write_demo
 from unity_rl.errors import RunError
 from unity_rl.evaluation.play import Act, play
 from unity_rl.reporting.progress import Display
-from unity_rl.spec import Actions, BrainSpec, Step
+from unity_rl.spec import BrainSpec
+from unity_rl.steps import Actions, Step
 
 MAX_STEPS_WITHOUT_AN_ENDING = 100_000
 

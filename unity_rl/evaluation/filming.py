@@ -15,7 +15,7 @@ from unity_rl.reporting.gif import Reel, picture_of
 from unity_rl.reporting.labels import brain_labels
 from unity_rl.reporting.top_view import TopView
 from unity_rl.settings.config import GifSettings
-from unity_rl.spec import Actions
+from unity_rl.steps import Actions
 
 
 class Take(Protocol):

@@ -25,7 +25,7 @@ from unity_rl.runs.folder import RunFolder, choose_path
 from unity_rl.runs.needs import FOR_PLAYING
 from unity_rl.runs.starting import given_keys
 from unity_rl.settings.config import Config
-from unity_rl.spec import Step
+from unity_rl.steps import Step
 
 log = logging.getLogger(__name__)
 

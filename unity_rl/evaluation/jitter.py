@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unity_rl.spec import Actions, ActionSpec, Array
+from unity_rl.spec import ActionSpec, Array
+from unity_rl.steps import Actions
 
 ACTION_RANGE = 2.0  # from -1 to 1
 MOST_HELD = 256  # decisions that a meter holds before it sums them up

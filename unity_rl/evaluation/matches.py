@@ -15,7 +15,8 @@ from unity_rl.evaluation.tracked_env import TrackedEnv
 from unity_rl.experience.slots import SlotAssignment
 from unity_rl.experience.team import Role, Team
 from unity_rl.onnx_export.policy import Policy
-from unity_rl.spec import Actions, BrainStep, Step, side_of
+from unity_rl.spec import side_of
+from unity_rl.steps import Actions, BrainStep, Step
 
 TEAM_EXCHANGES = 10  # of random play, in which a team that moves second appears
 

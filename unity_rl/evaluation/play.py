@@ -6,7 +6,7 @@ from functools import cached_property
 
 from unity_rl.adapters.base import Env
 from unity_rl.experience.episodes import Episode, EpisodeTracker
-from unity_rl.spec import Actions, Step
+from unity_rl.steps import Actions, Step
 
 Act = Callable[[Step], Mapping[str, Actions]]
 

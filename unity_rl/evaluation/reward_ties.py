@@ -12,7 +12,7 @@ from itertools import combinations
 from statistics import fmean
 from typing import NamedTuple
 
-from unity_rl.spec import Step, local_id, player_of
+from unity_rl.steps import Step, local_id, player_of
 
 LEAST_COMPARISONS = 200  # with fewer, chance alone gives correlations like the next two
 TOGETHER = 0.5

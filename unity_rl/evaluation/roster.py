@@ -11,7 +11,8 @@ import numpy as np
 from unity_rl.evaluation.results import Ending, Referee
 from unity_rl.experience.episodes import Episode
 from unity_rl.experience.group_rewards import GroupEpisode, GroupRewards
-from unity_rl.spec import Actions, BrainSpec, BrainStep, Records, Step, player_of, side_of
+from unity_rl.spec import BrainSpec, side_of
+from unity_rl.steps import Actions, BrainStep, Records, Step, player_of
 
 LENGTH_SLACK = 2  # one time limit gives lengths this far apart, since decisions follow the Academy's own counter
 Arena = Literal["seat", "group", "player"]  # the part of a scene within which agents can meet

@@ -16,7 +16,8 @@ import numpy as np
 from unity_rl.evaluation.jitter import JitterMeter, Reversals
 from unity_rl.evaluation.roster import Arena, Changes, Lineup, LiveEpisode, Roster, Seat
 from unity_rl.evaluation.scores import Sample, Tally
-from unity_rl.spec import Actions, BrainSpec, Step, behavior_of, side_of
+from unity_rl.spec import BrainSpec, behavior_of, side_of
+from unity_rl.steps import Actions, Step
 
 STALLED_AFTER = 20_000  # exchanges in which no count began or ended, or 20 horizons if that is more
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from unity_rl.adapters.base import Env
 from unity_rl.evaluation.play import Act, play
-from unity_rl.spec import Actions, BrainStep, Step
+from unity_rl.steps import Actions, BrainStep, Step
 
 Members = Mapping[tuple[str, int], int]  # the group of each playing agent, by brain and id
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from unity_rl.evaluation.roster import LiveEpisode, Roster
-from unity_rl.spec import POSE_SIZE, Actions, Array, BrainSpec, NamedColumns, Records, Step
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import POSE_SIZE, Actions, NamedColumns, Records, Step
 
 
 class Trace(NamedTuple):

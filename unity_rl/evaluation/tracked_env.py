@@ -11,7 +11,8 @@ from unity_rl.adapters.styles import ChooseStyles, StyleSetter
 from unity_rl.evaluation.roster import Lineup, Roster
 from unity_rl.evaluation.scores import Tally
 from unity_rl.evaluation.scoring import Horizons, Scoring, ScoringPlan
-from unity_rl.spec import Actions, Array, BrainStep, Parameters, Step
+from unity_rl.spec import Array, Parameters
+from unity_rl.steps import Actions, BrainStep, Step
 
 
 class Answers(NamedTuple):

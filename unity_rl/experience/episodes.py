@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from unity_rl.spec import Step
+from unity_rl.steps import Step
 
 RETURN = "Environment/Cumulative Reward"
 

@@ -16,7 +16,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from unity_rl.spec import Step
+from unity_rl.steps import Step
 
 
 class GroupEpisode(NamedTuple):

@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from unity_rl.experience.buffer import LEDGER, TrajectoryBuffer
-from unity_rl.spec import INFO_EVENT, Array, NamedColumns, Records, event_key
+from unity_rl.spec import Array
+from unity_rl.steps import INFO_EVENT, NamedColumns, Records, event_key
 
 Kind = Literal["part", "event"]
 

@@ -13,7 +13,8 @@ from unity_rl.experience.buffer import ACTED, GOES_ON, LEDGER, PRESENT, VALUED, 
 from unity_rl.experience.ledger import Ledger
 from unity_rl.experience.slots import PLAYING, RETURNING, Assigned, AssignedStep
 from unity_rl.experience.team import Team, blank
-from unity_rl.spec import Actions, Array, policy_inputs, privileged_inputs
+from unity_rl.spec import Array
+from unity_rl.steps import Actions, policy_inputs, privileged_inputs
 
 _VACANT, _ACTIVE, _DONE, _TRUNCATED = range(4)
 

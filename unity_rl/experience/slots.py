@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from unity_rl.experience.team import MOST_SLOTS, Team
-from unity_rl.spec import Array, BrainStep, Records, Step, behavior_of
+from unity_rl.spec import Array, behavior_of
+from unity_rl.steps import BrainStep, Records, Step
 
 Member = tuple[str, int]  # role and agent id: a model switch moves an id between behaviours
 Place = tuple[str, int]  # role and slot id, which is instance * MOST_SLOTS + the slot within the role

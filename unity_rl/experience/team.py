@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from unity_rl.errors import BadInputError
-from unity_rl.spec import Array, BrainSpec, local_id, player_of
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import local_id, player_of
 
 MOST_SLOTS = 256  # for one policy in a team, since attention's cost grows with their square
 

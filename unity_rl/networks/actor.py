@@ -10,7 +10,8 @@ from unity_rl.networks.encoders import Encoder
 from unity_rl.networks.heads import Head
 from unity_rl.networks.user_modules import make_body
 from unity_rl.settings.agent import AgentSettings
-from unity_rl.spec import Actions, Array, BrainSpec
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import Actions
 
 
 class Actor(nn.Module):

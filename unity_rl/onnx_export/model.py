@@ -13,7 +13,8 @@ from google.protobuf.message import DecodeError
 
 from unity_rl.errors import BadInputError
 from unity_rl.onnx_export.spare_samples import SPARE_SAMPLES, bring_back
-from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, SensorSpec, best_allowed
+from unity_rl.spec import ActionSpec, Array, BrainSpec, SensorSpec
+from unity_rl.steps import Actions, best_allowed
 
 SAMPLED_FORM = ("unity-rl plays", "samples")  # the metadata of a model that is meant to sample in Unity
 SENSOR_NAMES = "unity-rl sensors"  # the metadata by which a later run matches them

@@ -13,7 +13,8 @@ from unity_rl.networks.actor import Actor
 from unity_rl.networks.heads import Head
 from unity_rl.networks.memory import RecurrentActor
 from unity_rl.onnx_export.model import Model
-from unity_rl.spec import Array, BrainSpec, Records, policy_inputs
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import Records, policy_inputs
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 TOLERANCE = 1e-3

@@ -8,7 +8,8 @@ from unity_rl.errors import BadInputError
 from unity_rl.experience.slots import SlotAssignment
 from unity_rl.experience.team import Role, Team
 from unity_rl.onnx_export.model import Model
-from unity_rl.spec import Actions, Array, BrainSpec, Records, Step
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import Actions, Records, Step
 
 
 def require_fit(model: Model, spec: BrainSpec) -> None:

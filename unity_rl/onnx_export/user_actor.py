@@ -16,7 +16,8 @@ from unity_rl.networks.module_export import translate
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.parity import exact_copy, verify
 from unity_rl.onnx_export.writer import build_model
-from unity_rl.spec import ActionSpec, BrainSpec, Records, SensorSpec
+from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
+from unity_rl.steps import Records
 
 
 class _UnsquashedHead(Head):

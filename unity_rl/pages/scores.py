@@ -10,7 +10,8 @@ from unity_rl.evaluation.readings import Reading, latest_readings
 from unity_rl.evaluation.scores import Score
 from unity_rl.pages.rendering import figure
 from unity_rl.reporting.labels import brain_labels
-from unity_rl.spec import INFO_EVENT, behavior_of
+from unity_rl.spec import behavior_of
+from unity_rl.steps import INFO_EVENT
 
 
 class Figure(NamedTuple):

@@ -5,7 +5,8 @@ from PIL import Image
 
 from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, PURPLE, RED, Canvas
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, length, vector_brain
-from unity_rl.spec import Actions, ActionSpec, Array
+from unity_rl.spec import ActionSpec, Array
+from unity_rl.steps import Actions
 
 ARMS = 5
 JOINTS = 4  # of each arm

@@ -8,7 +8,8 @@ from PIL import Image
 
 from unity_rl.scenes.common.canvas import INK, ORANGE, Canvas
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, length, vector_brain
-from unity_rl.spec import Actions, ActionSpec, Array
+from unity_rl.spec import ActionSpec, Array
+from unity_rl.steps import Actions
 
 TICK = 0.02
 HALF_SIDE = 2.5

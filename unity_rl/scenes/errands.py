@@ -5,7 +5,8 @@ from PIL import Image
 
 from unity_rl.scenes.common.canvas import BLUE, GREEN, INK, ORANGE, PURPLE, Canvas
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, length
-from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, SensorSpec
+from unity_rl.spec import ActionSpec, Array, BrainSpec, SensorSpec
+from unity_rl.steps import Actions
 
 PLACES = 3
 STRIDE = 0.1

@@ -5,7 +5,8 @@ from PIL import Image
 
 from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, RED, YELLOW, Canvas
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, length
-from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, SensorSpec
+from unity_rl.spec import ActionSpec, Array, BrainSpec, SensorSpec
+from unity_rl.steps import Actions
 
 STRIDE = 0.1
 REACH = 0.2

@@ -5,7 +5,8 @@ from PIL import Image
 
 from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, RED, Canvas
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, discrete, vector_brain
-from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, SensorSpec
+from unity_rl.spec import ActionSpec, Array, BrainSpec, SensorSpec
+from unity_rl.steps import Actions
 
 SIDE = 5  # in cells
 ZOOM = 4  # camera pixels along a cell

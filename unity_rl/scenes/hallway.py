@@ -7,7 +7,8 @@ from PIL import Image
 
 from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, PURPLE, Canvas
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, discrete, vector_brain
-from unity_rl.spec import Actions, ActionSpec, Array
+from unity_rl.spec import ActionSpec, Array
+from unity_rl.steps import Actions
 
 WAIT, FORWARD, LEFT, RIGHT = range(4)
 

@@ -7,7 +7,8 @@ from PIL import Image
 
 from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, PURPLE, RED, Canvas
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, length, vector_brain
-from unity_rl.spec import Actions, ActionSpec, Array
+from unity_rl.spec import ActionSpec, Array
+from unity_rl.steps import Actions
 
 SLOTS = np.arange(4)
 STRIDE = 0.1

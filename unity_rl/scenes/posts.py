@@ -7,7 +7,8 @@ from PIL import Image
 
 from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, Canvas
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, length, vector_brain
-from unity_rl.spec import Actions, ActionSpec, Array
+from unity_rl.spec import ActionSpec, Array
+from unity_rl.steps import Actions
 
 MAX_MEMBERS = 48  # members that the `members` parameter can ask for
 SMALLEST, LARGEST = 2, 32  # of the crews that are drawn

@@ -6,7 +6,8 @@ from PIL import Image
 from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, Canvas
 from unity_rl.scenes.common.particles import THRUST, glide, steer
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, discrete, length, vector_brain
-from unity_rl.spec import Actions, ActionSpec, Array
+from unity_rl.spec import ActionSpec, Array
+from unity_rl.steps import Actions
 
 REACHED = 0.15
 SILENCE = 3

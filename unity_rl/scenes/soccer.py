@@ -8,7 +8,8 @@ from PIL import Image
 
 from unity_rl.scenes.common.canvas import BLUE, INK, ORANGE, Canvas
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, length, vector_brain
-from unity_rl.spec import Actions, ActionSpec, Array
+from unity_rl.spec import ActionSpec, Array
+from unity_rl.steps import Actions
 
 GOAL_LINE = 1.0
 TOUCH_LINE = 0.75

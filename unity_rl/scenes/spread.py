@@ -8,7 +8,8 @@ from PIL import Image
 from unity_rl.scenes.common.canvas import BLUE, FLOOR, INK, ORANGE, PURPLE, Canvas
 from unity_rl.scenes.common.particles import THRUST, glide, steer
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, length, vector_brain
-from unity_rl.spec import Actions, ActionSpec, Array
+from unity_rl.spec import ActionSpec, Array
+from unity_rl.steps import Actions
 
 RADIUS = 0.15
 STIFFNESS, SOFTNESS = 100.0, 1e-3  # of a contact between two agents

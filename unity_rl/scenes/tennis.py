@@ -8,7 +8,8 @@ from PIL import Image
 
 from unity_rl.scenes.common.canvas import BLUE, FLOOR, GREEN, INK, ORANGE, YELLOW, Canvas
 from unity_rl.scenes.common.scene import Cast, Outcome, Scene, continuous, vector_brain
-from unity_rl.spec import Actions, ActionSpec, Array
+from unity_rl.spec import ActionSpec, Array
+from unity_rl.steps import Actions
 
 TICK = 0.1
 GRAVITY = 9.81

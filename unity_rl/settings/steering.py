@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BeforeValidator
 
 from unity_rl.errors import BadInputError
 from unity_rl.settings.section import Section, setting
-from unity_rl.spec import BrainSpec, event_key
+from unity_rl.spec import BrainSpec
+from unity_rl.steps import event_key
 
 
 class Limit(NamedTuple):

@@ -13,7 +13,8 @@ from unity_rl.experience.team import Role, Team
 from unity_rl.hardware import free_memory
 from unity_rl.settings.config import EnvSettings
 from unity_rl.settings.reward_signals import GAILSettings
-from unity_rl.spec import BrainSpec, behavior_of, policy_inputs
+from unity_rl.spec import BrainSpec, behavior_of
+from unity_rl.steps import policy_inputs
 from unity_rl.training.team_trainer import TeamTrainer
 
 log = logging.getLogger(__name__)

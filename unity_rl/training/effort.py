@@ -13,7 +13,8 @@ from unity_rl.evaluation.survey import at_random
 from unity_rl.evaluation.tracked_env import TrackedEnv
 from unity_rl.runs.plan import Plan
 from unity_rl.settings.agent import HIGHEST_EFFORT, USUAL_EFFORT, PlayingSettings, ReplaySettings
-from unity_rl.spec import BrainStep, Records, Step, behavior_of
+from unity_rl.spec import behavior_of
+from unity_rl.steps import BrainStep, Records, Step
 from unity_rl.training.storage import Resources
 from unity_rl.training.team_trainer import TeamTrainer
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from unity_rl.evaluation.roster import LiveEpisode, Roster
 from unity_rl.experience.episodes import RETURN, Episode
 from unity_rl.experience.group_rewards import GroupEpisode
-from unity_rl.spec import Stat, Step, behavior_of
+from unity_rl.spec import behavior_of
+from unity_rl.steps import Stat, Step
 
 
 class Finished(NamedTuple):

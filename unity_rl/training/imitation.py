@@ -13,7 +13,8 @@ from unity_rl.errors import BadInputError
 from unity_rl.settings.agent import OfflineSettings
 from unity_rl.settings.config import Config
 from unity_rl.settings.section import validate
-from unity_rl.spec import Actions, Array, BrainStep, Constraints, Parameters, Records, Step
+from unity_rl.spec import Array, Constraints, Parameters
+from unity_rl.steps import Actions, BrainStep, Records, Step
 from unity_rl.training.trainer_group import Resumption, TrainerGroup
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,8 @@ from unity_rl.evaluation.reward_ties import RewardTies
 from unity_rl.reporting.progress import Display
 from unity_rl.runs.origins import Origins
 from unity_rl.settings.config import Config
-from unity_rl.spec import PLAYER_STRIDE, BrainSpec, BrainStep, Step, player_of
+from unity_rl.spec import BrainSpec
+from unity_rl.steps import PLAYER_STRIDE, BrainStep, Step, player_of
 
 log = logging.getLogger(__name__)
 MOST_DECISIONS = 5000  # of random play, while rare rewards are waited for

@@ -26,7 +26,8 @@ from unity_rl.settings.agent import (
     SharingSettings,
 )
 from unity_rl.settings.config import Config
-from unity_rl.spec import ActionSpec, BrainSpec, behavior_of, local_id, player_of, side_of
+from unity_rl.spec import ActionSpec, BrainSpec, behavior_of, side_of
+from unity_rl.steps import local_id, player_of
 from unity_rl.training.headcount import connected_sets, count_heads
 from unity_rl.training.transfer.teacher import memory_size_of
 

@@ -11,7 +11,7 @@ from unity_rl.evaluation.tracked_env import TrackedEnv
 from unity_rl.experience.episodes import Episode
 from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.migrations import Json
-from unity_rl.spec import Actions, Step
+from unity_rl.steps import Actions, Step
 from unity_rl.training.episode_history import EpisodeHistory, Finished
 from unity_rl.training.evaluation.candidates import Candidate
 from unity_rl.training.evaluation.horizon import Horizon

@@ -12,7 +12,7 @@ from unity_rl.runs.checkpoints import Checkpoint
 from unity_rl.runs.plan import Plan
 from unity_rl.runs.saver import TrainerState
 from unity_rl.settings.steering import SteeringSettings
-from unity_rl.spec import Records
+from unity_rl.steps import Records
 from unity_rl.training.storage import Resources
 from unity_rl.training.team_trainer import Best, TeamTrainer
 

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 from unity_rl.config import brains as routing
 from unity_rl.settings.config import Config
-from unity_rl.spec import Step, behavior_of
+from unity_rl.spec import behavior_of
+from unity_rl.steps import Step
 
 
 class StepCounter:

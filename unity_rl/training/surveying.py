@@ -10,7 +10,7 @@ from unity_rl.evaluation.tracked_env import TrackedEnv
 from unity_rl.reporting.progress import Display
 from unity_rl.runs.origins import Origins
 from unity_rl.settings.config import Config
-from unity_rl.spec import Step
+from unity_rl.steps import Step
 from unity_rl.training import planning
 from unity_rl.training.effort import time_player
 from unity_rl.training.partners import as_groups, find_partners

@@ -32,7 +32,8 @@ from unity_rl.onnx_export.writer import export_actor_copy
 from unity_rl.runs.plan import Plan
 from unity_rl.settings.agent import ReplaySettings, SharingSettings
 from unity_rl.settings.reward_signals import RewardSettings
-from unity_rl.spec import Actions, Records, Step, behavior_of, policy_inputs
+from unity_rl.spec import behavior_of
+from unity_rl.steps import Actions, Records, Step, policy_inputs
 from unity_rl.training.storage import Resources, columns_of, fit_storage
 from unity_rl.training.transfer.handover import LAST_STAGE, Handover
 

@@ -27,7 +27,8 @@ from unity_rl.runs.plan import Plan
 from unity_rl.runs.saver import Saver, TrainerState
 from unity_rl.settings.agent import PlayingSettings
 from unity_rl.settings.config import Config
-from unity_rl.spec import Actions, BrainSpec, Step, behavior_of
+from unity_rl.spec import BrainSpec, behavior_of
+from unity_rl.steps import Actions, Step
 from unity_rl.training import planning
 from unity_rl.training.demonstrations import load_demonstrations
 from unity_rl.training.effort import with_measured_effort

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from unity_rl.spec import Stat
+from unity_rl.steps import Stat
 
 NUMBERS = (int, float, np.number, np.bool_)
 

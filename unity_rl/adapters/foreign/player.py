@@ -23,7 +23,8 @@ from unity_rl.adapters.foreign.sensing import MASK_KEY, Sensing
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.extra import INSTALL
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, NamedColumns, Parameters, Records, Step
+from unity_rl.spec import Array, BrainSpec, Parameters
+from unity_rl.steps import Actions, BrainStep, NamedColumns, Records, Step
 
 log = logging.getLogger(__name__)
 LARGEST_STATE = 4096

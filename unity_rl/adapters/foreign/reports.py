@@ -10,7 +10,8 @@ import numpy as np
 from unity_rl.adapters.foreign.infos import NUMBERS
 from unity_rl.adapters.names import critic_sensor, named_actions, named_sensor
 from unity_rl.errors import BadInputError, suggest
-from unity_rl.spec import INFO_EVENT, POSE_SIZE, STYLE_DIAL, Array, BrainSpec, SensorSpec
+from unity_rl.spec import STYLE_DIAL, Array, BrainSpec, SensorSpec
+from unity_rl.steps import INFO_EVENT, POSE_SIZE
 
 KEY = "unity_rl"  # everything lies under this one key, since environments use plainer ones for their own ends
 FIELDS = ("reward_parts", "events", "position", "heading", "critic", "styles", "observation_names", "action_names")

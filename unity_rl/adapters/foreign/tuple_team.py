@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from unity_rl.adapters.foreign.acting import Acting
 from unity_rl.adapters.foreign.sensing import MASK_KEY
-from unity_rl.spec import Actions
+from unity_rl.steps import Actions
 
 
 def holds_a_team(env: Any) -> bool:

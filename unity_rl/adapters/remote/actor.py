@@ -17,7 +17,8 @@ from unity_rl.adapters.remote.cluster import Node, placed_on
 from unity_rl.adapters.remote.host import Host, Report, Request, Restart
 from unity_rl.adapters.remote.packing import unpacked
 from unity_rl.errors import PlayerError, RunError, UnityRLError
-from unity_rl.spec import Actions, Array, Parameter, Parameters, Step
+from unity_rl.spec import Array, Parameter, Parameters
+from unity_rl.steps import Actions, Step
 
 CLOSING_SECONDS = 10.0
 SETUP_SECONDS = 300.0

@@ -14,7 +14,8 @@ from unity_rl.adapters.pool import Pool
 from unity_rl.adapters.remote.packing import packed
 from unity_rl.adapters.remote.shipping import Build, Delivery, Piece
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, Array, BrainSpec, Parameters, Step
+from unity_rl.spec import Array, BrainSpec, Parameters
+from unity_rl.steps import Actions, Step
 
 # From the settings and a folder for logs, to what launches a player from its number and its seed.
 Launcher = Callable[[EnvSettings, Path | None], Callable[[int, int], Env]]

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from unity_rl.spec import Array, BrainSpec, BrainStep, Step
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import BrainStep, Step
 
 LEVELS = np.float32(255)
 

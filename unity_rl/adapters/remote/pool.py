@@ -16,7 +16,7 @@ from unity_rl.adapters.remote.host import Launcher
 from unity_rl.adapters.remote.shipping import Build
 from unity_rl.errors import PlayerError
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Step
+from unity_rl.steps import Step
 
 log = logging.getLogger(__name__)
 PLAYERS_PER_ACTOR = 8  # an actor decodes on one core, and its players are lost with it

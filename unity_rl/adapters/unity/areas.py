@@ -4,7 +4,7 @@ import logging
 import weakref
 
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Step
+from unity_rl.steps import Step
 from unity_rl.wire import FIRST_PACKAGE_WITH_AREAS
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from unity_rl.errors import PlayerError
-from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, Parameters, Step
+from unity_rl.spec import ActionSpec, Array, BrainSpec, Parameters
+from unity_rl.steps import Actions, Step
 
 
 class Codec(ABC):

@@ -25,7 +25,8 @@ from unity_rl.files import PathLike, user_path, write_atomically
 from unity_rl.scenes.player import modern_wire
 from unity_rl.scenes.player.options import PlayerOptions
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, Array, BrainSpec, Records, Runtime
+from unity_rl.spec import Array, BrainSpec, Runtime
+from unity_rl.steps import Actions, Records
 
 log = logging.getLogger(__name__)
 MAX_FILE_BYTES = 2**30

@@ -11,17 +11,8 @@ from unity_rl.adapters.unity.codec import Codec, allowed_actions, single_kind_ac
 from unity_rl.adapters.unity.observations import decode_image, sensor_group
 from unity_rl.errors import BadInputError, PlayerError, suggest
 from unity_rl.settings.config import ENGINE_KEYS, EnvSettings
-from unity_rl.spec import (
-    Actions,
-    BrainSpec,
-    BrainStep,
-    ParameterDistribution,
-    Parameters,
-    Records,
-    SensorSpec,
-    Step,
-    drawer_of,
-)
+from unity_rl.spec import BrainSpec, ParameterDistribution, Parameters, SensorSpec, drawer_of
+from unity_rl.steps import Actions, BrainStep, Records, Step
 from unity_rl.wire import OK, RESET, STEP, legacy_schema
 
 log = logging.getLogger(__name__)

@@ -30,17 +30,8 @@ from unity_rl.adapters.unity.reports import (
 from unity_rl.errors import BadInputError, PlayerError
 from unity_rl.scenes import SCENES
 from unity_rl.settings.config import ENGINE_KEYS, EnvSettings
-from unity_rl.spec import (
-    Actions,
-    ActionSpec,
-    BrainSpec,
-    BrainStep,
-    ParameterDistribution,
-    Parameters,
-    Records,
-    Stat,
-    Step,
-)
+from unity_rl.spec import ActionSpec, BrainSpec, ParameterDistribution, Parameters
+from unity_rl.steps import Actions, BrainStep, Records, Stat, Step
 from unity_rl.wire import OK, RESET, STEP, version_numbers
 
 log = logging.getLogger(__name__)

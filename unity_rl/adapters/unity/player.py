@@ -19,7 +19,8 @@ from unity_rl.adapters.unity.process import PlayerProcess, fresh_log, quarantine
 from unity_rl.adapters.unity.transport import Transport
 from unity_rl.errors import PlayerError
 from unity_rl.settings.config import EnvSettings
-from unity_rl.spec import Actions, Parameter, Parameters, Step
+from unity_rl.spec import Parameter, Parameters
+from unity_rl.steps import Actions, Step
 from unity_rl.wire import LEGACY_METHOD, MAX_MESSAGE_BYTES, UNITY_MAX_REPLY_BYTES
 from unity_rl.wire.rpc import Call
 

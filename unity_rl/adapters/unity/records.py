@@ -11,7 +11,8 @@ import numpy as np
 from unity_rl.adapters.unity.codec import allowed_actions
 from unity_rl.adapters.unity.observations import PNG, decode_image, shaped
 from unity_rl.errors import PlayerError
-from unity_rl.spec import Actions, Array, BrainSpec, Records, SensorSpec
+from unity_rl.spec import Array, BrainSpec, SensorSpec
+from unity_rl.steps import Actions, Records
 from unity_rl.wire.schema import build_message
 
 # Protobuf merges the repeats of a field that is declared single. Read like this, a list of records therefore becomes

@@ -11,7 +11,8 @@ import numpy as np
 
 from unity_rl.adapters.names import critic_sensor, named_actions, named_sensor
 from unity_rl.errors import BadInputError, PlayerError
-from unity_rl.spec import POSE_SIZE, BrainSpec, NamedColumns, Records, SensorSpec
+from unity_rl.spec import BrainSpec, SensorSpec
+from unity_rl.steps import POSE_SIZE, NamedColumns, Records
 
 REPORT_SENSOR = "zzzz_UnityRLReport"
 # The package sends nothing until it finds this environment parameter, which mlagents-learn never sets.

@@ -6,7 +6,8 @@ import numpy as np
 
 from unity_rl.adapters.base import Env
 from unity_rl.errors import RunError
-from unity_rl.spec import Actions, Array, Step
+from unity_rl.spec import Array
+from unity_rl.steps import Actions, Step
 
 log = logging.getLogger(__name__)
 MAX_SILENT_EXCHANGES = 20_000

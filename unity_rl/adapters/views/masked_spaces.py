@@ -10,7 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from unity_rl.errors import BadInputError
-from unity_rl.spec import ActionSpec, best_allowed
+from unity_rl.spec import ActionSpec
+from unity_rl.steps import best_allowed
 
 
 class _TakesFlatMasks(spaces.Space[Any]):

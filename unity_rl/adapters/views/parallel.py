@@ -13,7 +13,8 @@ from unity_rl.adapters.base import Env
 from unity_rl.adapters.views.common import SeedWarning, check_patience, idle_actions, picture
 from unity_rl.adapters.views.spaces import BrainSpaces
 from unity_rl.errors import BadInputError
-from unity_rl.spec import Array, Records, Step
+from unity_rl.spec import Array
+from unity_rl.steps import Records, Step
 
 ByAgent = dict[str, Any]
 

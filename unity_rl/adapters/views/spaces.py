@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import spaces
 
 from unity_rl.errors import BadInputError
-from unity_rl.spec import Actions, Array, BrainSpec, Records
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import Actions, Records
 
 
 class BrainSpaces:

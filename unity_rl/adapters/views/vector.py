@@ -14,7 +14,8 @@ from unity_rl.adapters.views.common import SeedWarning, check_patience, idle_act
 from unity_rl.adapters.views.masked_spaces import with_flat_masks
 from unity_rl.adapters.views.spaces import BrainSpaces
 from unity_rl.errors import BadInputError, suggest
-from unity_rl.spec import Actions, Array, Records, behavior_of, best_allowed
+from unity_rl.spec import Array, behavior_of
+from unity_rl.steps import Actions, Records, best_allowed
 
 log = logging.getLogger(__name__)
 MAX_SEARCH_EXCHANGES = 1000

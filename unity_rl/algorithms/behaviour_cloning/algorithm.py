@@ -14,7 +14,8 @@ from unity_rl.algorithms.optimiser import Optimiser
 from unity_rl.experience.batches import Transitions
 from unity_rl.hardware import upload
 from unity_rl.networks.heads import Head, SoftmaxHead
-from unity_rl.spec import Actions, Array
+from unity_rl.spec import Array
+from unity_rl.steps import Actions
 
 
 class BehaviourCloning(OfflineAlgorithm[BehaviourCloningSettings]):

@@ -19,7 +19,7 @@ from unity_rl.experience.batches import Timestep
 from unity_rl.networks.actor import Actor
 from unity_rl.networks.critic import Critic
 from unity_rl.networks.heads import Head
-from unity_rl.spec import Actions
+from unity_rl.steps import Actions
 
 
 class DDPG(OffPolicyAlgorithm[DDPGSettings]):

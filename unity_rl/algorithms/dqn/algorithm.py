@@ -21,7 +21,7 @@ from unity_rl.errors import BadInputError
 from unity_rl.experience.batches import Timestep, Transitions
 from unity_rl.networks.actor import Actor, as_actions
 from unity_rl.networks.heads import Head
-from unity_rl.spec import Actions, best_allowed
+from unity_rl.steps import Actions, best_allowed
 
 
 class DQN(OffPolicyAlgorithm[DQNSettings]):

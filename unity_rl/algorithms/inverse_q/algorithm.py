@@ -19,7 +19,8 @@ from unity_rl.experience.team import Role
 from unity_rl.networks.heads import SoftmaxHead
 from unity_rl.networks.mlp import MLP
 from unity_rl.networks.user_modules import UserBody
-from unity_rl.spec import Actions, Array
+from unity_rl.spec import Array
+from unity_rl.steps import Actions
 
 
 class _PlanValues(nn.Module):

@@ -15,7 +15,7 @@ from unity_rl.algorithms.explorers import Explorer
 from unity_rl.networks.actor import Actor, as_actions
 from unity_rl.networks.heads import GaussianHead
 from unity_rl.settings.agent import PlayingSettings
-from unity_rl.spec import Actions
+from unity_rl.steps import Actions
 
 
 class SamplingExplorer(Explorer):

@@ -18,7 +18,8 @@ from unity_rl.algorithms.sac.settings import SoftSettings
 from unity_rl.hardware import upload
 from unity_rl.networks.actor import Actor, as_actions
 from unity_rl.networks.heads import SquashedGaussianHead
-from unity_rl.spec import Actions, Array, best_allowed
+from unity_rl.spec import Array
+from unity_rl.steps import Actions, best_allowed
 
 # On the warm-up's noise: the first often takes an action to the ends of its range, and the second spreads it evenly.
 FEW_ACTIONS_GAIN, MANY_ACTIONS_GAIN = 1.5, 0.75

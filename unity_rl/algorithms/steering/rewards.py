@@ -12,7 +12,8 @@ from unity_rl.experience.episodes import EpisodeTracker
 from unity_rl.experience.ledger import Ledger
 from unity_rl.experience.team import Team
 from unity_rl.settings.steering import Limit, SteeringSettings
-from unity_rl.spec import Array, Records, Step, behavior_of
+from unity_rl.spec import Array, behavior_of
+from unity_rl.steps import Records, Step
 
 
 @dataclass

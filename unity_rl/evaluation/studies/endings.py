@@ -9,7 +9,8 @@ import numpy as np
 from unity_rl.evaluation.results import DRAW, LOSS, WIN
 from unity_rl.evaluation.studies.footage import Counted
 from unity_rl.evaluation.tape import Trace
-from unity_rl.spec import INFO_EVENT, Array
+from unity_rl.spec import Array
+from unity_rl.steps import INFO_EVENT
 
 RESULTS = {WIN: "won", DRAW: "drew", LOSS: "lost"}
 

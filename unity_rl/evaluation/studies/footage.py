@@ -10,7 +10,8 @@ import numpy as np
 from unity_rl.evaluation.roster import Lineup, LiveEpisode, Roster
 from unity_rl.evaluation.scores import Sample
 from unity_rl.evaluation.tape import Tape
-from unity_rl.spec import Actions, Array, BrainSpec, Records, Step
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import Actions, Records, Step
 
 MOST_BYTES = 2**26  # of a tape; episodes that end after it is full are not studied
 EXAMPLES, EXAMPLES_WITH_IMAGES = 96, 16  # whole decisions that are kept of each brain, or up to twice as many

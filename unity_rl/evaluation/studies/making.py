@@ -20,7 +20,8 @@ from unity_rl.onnx_export.model import Model
 from unity_rl.reporting.gif import GifFile, Reel, picture_of
 from unity_rl.reporting.labels import action_labels
 from unity_rl.settings.config import Config
-from unity_rl.spec import Array, Records, behavior_of
+from unity_rl.spec import Array, behavior_of
+from unity_rl.steps import Records
 
 WORST_EPISODES = 3
 MOST_EPISODES = 300  # of one brain

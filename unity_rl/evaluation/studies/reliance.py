@@ -11,7 +11,8 @@ import numpy as np
 
 from unity_rl.evaluation.jitter import ACTION_RANGE
 from unity_rl.onnx_export.model import Model
-from unity_rl.spec import Actions, Array, BrainSpec, Records, SensorSpec
+from unity_rl.spec import Array, BrainSpec, SensorSpec
+from unity_rl.steps import Actions, Records
 
 MOST_OF_A_SENSOR = 32  # observations that are tried one by one; more are tried in runs of neighbours
 _PART_OF_A_NAME = re.compile(r"(\.[xyzw]|\[\d+\])?( #\d+)?( \(\d+ earlier\))?$")

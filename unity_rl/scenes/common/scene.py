@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from unity_rl.errors import BadInputError, suggest
-from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, SensorSpec
+from unity_rl.spec import ActionSpec, Array, BrainSpec, SensorSpec
+from unity_rl.steps import Actions
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ import numpy as np
 
 from unity_rl.scenes.common.canvas import HEIGHT, WIDTH
 from unity_rl.scenes.common.scene import Cast, Scene
-from unity_rl.spec import Actions, Array, BrainSpec, BrainStep, Records, SensorSpec, Stat, Step
+from unity_rl.spec import Array, BrainSpec, SensorSpec
+from unity_rl.steps import Actions, BrainStep, Records, Stat, Step
 
 CAMERA = SensorSpec("RecordingCamera", (3, HEIGHT, WIDTH), pixels=True, group="recording")
 

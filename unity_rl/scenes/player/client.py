@@ -13,7 +13,7 @@ from unity_rl.scenes.player.academy import Academy
 from unity_rl.scenes.player.legacy_wire import LegacyWire
 from unity_rl.scenes.player.modern_wire import ModernWire
 from unity_rl.scenes.player.options import PlayerOptions, parse_options
-from unity_rl.spec import Step
+from unity_rl.steps import Step
 from unity_rl.wire import GRPC_OPTIONS, QUIT, RESET, STEP
 
 _EMPTY = b"\x0a\x03\x08\xc8\x01"  # a header with status 200, and nothing else

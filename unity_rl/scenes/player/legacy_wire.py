@@ -10,7 +10,8 @@ from unity_rl.scenes.common.scene import Scene
 from unity_rl.scenes.player.academy import Academy
 from unity_rl.scenes.player.modern_wire import actions_from_floats, encode_png
 from unity_rl.scenes.player.options import PlayerOptions
-from unity_rl.spec import Actions, BrainSpec, Records, Step, drawer_of
+from unity_rl.spec import BrainSpec, drawer_of
+from unity_rl.steps import Actions, Records, Step
 from unity_rl.wire import LEGACY_METHOD, OK, QUIT, RESET, legacy_schema
 
 FIRST_ID = -1000  # Unity's instance ids are often negative

@@ -15,7 +15,8 @@ from PIL import Image
 
 from unity_rl.scenes.common.scene import Scene
 from unity_rl.scenes.player.options import PlayerOptions
-from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, ParameterDistribution, Records, SensorSpec, Stat, Step
+from unity_rl.spec import ActionSpec, Array, BrainSpec, ParameterDistribution, SensorSpec
+from unity_rl.steps import Actions, Records, Stat, Step
 from unity_rl.wire import FIRST_PACKAGE_WITH_AREAS, LAST_HWC_PACKAGE, MODERN_METHOD, OK, QUIT, version_numbers
 
 # The ids of Unity's side channels.

@@ -14,7 +14,8 @@ from unity_rl.evaluation.readings import Reading
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.files import WarnOnFailure
 from unity_rl.runs.migrations import Json
-from unity_rl.spec import Step, behavior_of, side_of
+from unity_rl.spec import behavior_of, side_of
+from unity_rl.steps import Step
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.evaluation.rivalry import Rivalry
 from unity_rl.training.runner import Callback, Runner, Scalars

@@ -11,7 +11,7 @@ import torch
 from unity_rl.algorithms.base import OfflineAlgorithm
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.evaluation.tracked_env import TrackedEnv
-from unity_rl.spec import Actions, Records, policy_inputs
+from unity_rl.steps import Actions, Records, policy_inputs
 from unity_rl.training.callbacks.evaluator import Evaluator
 from unity_rl.training.imitation import CHUNK, Demonstrations
 from unity_rl.training.runner import Runner

@@ -11,7 +11,8 @@ from unity_rl.files import WarnOnFailure
 from unity_rl.runs.folder import model_files, write_models
 from unity_rl.runs.history import Snapshot, least_telling
 from unity_rl.runs.migrations import Json
-from unity_rl.spec import Step, behavior_of
+from unity_rl.spec import behavior_of
+from unity_rl.steps import Step
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.runner import Callback, Runner, Scalars
 

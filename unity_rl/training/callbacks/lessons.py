@@ -2,7 +2,7 @@
 
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.runs.migrations import Json
-from unity_rl.spec import Step
+from unity_rl.steps import Step
 from unity_rl.training.callbacks.curriculum import Curriculum
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.runner import Callback, Runner, Scalars

@@ -30,7 +30,7 @@ from unity_rl.reporting.plots import View
 from unity_rl.runs.folder import PAGE_UPDATES
 from unity_rl.runs.migrations import Json
 from unity_rl.scenes import SCENES
-from unity_rl.spec import Actions, Step
+from unity_rl.steps import Actions, Step
 from unity_rl.training.callbacks.reporter import Reporter
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.evaluation.candidates import Candidate

@@ -7,7 +7,8 @@ from unity_rl.diagnosis.findings import Finding
 from unity_rl.evaluation.readings import Reading
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.runs.migrations import Json
-from unity_rl.spec import Step, behavior_of
+from unity_rl.spec import behavior_of
+from unity_rl.steps import Step
 from unity_rl.training.callbacks.doctor import Doctor
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.evaluation import trend

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.runs.migrations import Json
-from unity_rl.spec import Step
+from unity_rl.steps import Step
 from unity_rl.training.callbacks.curriculum import ELO
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.runner import Callback, Runner, Scalars

@@ -26,7 +26,8 @@ from unity_rl.runs.comparing import flattened
 from unity_rl.runs.migrations import Json
 from unity_rl.runs.plan import Plan
 from unity_rl.runs.sharing import shareable_settings
-from unity_rl.spec import Stat, Step, behavior_of
+from unity_rl.spec import behavior_of
+from unity_rl.steps import Stat, Step
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.runner import Callback, Runner, Scalars
 from unity_rl.training.trainer_group import TrainerGroup

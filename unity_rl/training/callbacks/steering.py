@@ -9,7 +9,8 @@ import numpy as np
 from unity_rl.errors import suggest
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.runs.migrations import Json
-from unity_rl.spec import INFO_EVENT, BrainSpec, Step, behavior_of
+from unity_rl.spec import BrainSpec, behavior_of
+from unity_rl.steps import INFO_EVENT, Step
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.runner import Callback, Runner, Scalars
 

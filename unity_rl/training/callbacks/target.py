@@ -3,7 +3,8 @@
 from collections import deque
 from statistics import fmean
 
-from unity_rl.spec import Step, behavior_of
+from unity_rl.spec import behavior_of
+from unity_rl.steps import Step
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.runner import Callback, Runner, Scalars
 

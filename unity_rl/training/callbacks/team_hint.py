@@ -3,7 +3,8 @@
 import logging
 
 from unity_rl.evaluation.reward_ties import RewardTies
-from unity_rl.spec import Step, behavior_of
+from unity_rl.spec import behavior_of
+from unity_rl.steps import Step
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.partners import may_hide_partners
 from unity_rl.training.runner import Callback, Runner, Scalars

@@ -15,7 +15,8 @@ from unity_rl.files import WarnOnFailure
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.reporting.console import FILE_ONLY
 from unity_rl.runs.migrations import Json
-from unity_rl.spec import Step, behavior_of
+from unity_rl.spec import behavior_of
+from unity_rl.steps import Step
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.evaluation.budget import Budget
 from unity_rl.training.evaluation.candidates import Candidate

@@ -9,7 +9,7 @@ from unity_rl.evaluation.survey import at_random
 from unity_rl.evaluation.tracked_env import TrackedEnv
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.runs.folder import RunFolder
-from unity_rl.spec import Actions, Step
+from unity_rl.steps import Actions, Step
 from unity_rl.training.trainer_group import TrainerGroup
 
 # As multiples of a past opponent's step: it is first played when the run has come so far, and last.

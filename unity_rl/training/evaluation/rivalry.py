@@ -4,7 +4,8 @@ import logging
 from collections.abc import Collection, Iterable, Mapping
 
 from unity_rl.evaluation.reward_ties import Party, RewardTies
-from unity_rl.spec import Step, behavior_of, side_of
+from unity_rl.spec import behavior_of, side_of
+from unity_rl.steps import Step
 from unity_rl.training.trainer_group import TrainerGroup
 
 log = logging.getLogger(__name__)

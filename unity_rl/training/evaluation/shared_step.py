@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from unity_rl.evaluation.roster import Roster
 from unity_rl.evaluation.tracked_env import Answers
-from unity_rl.spec import Actions, BrainStep, Step
+from unity_rl.steps import Actions, BrainStep, Step
 from unity_rl.training.trainer_group import TrainerGroup
 
 

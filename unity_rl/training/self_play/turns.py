@@ -16,7 +16,8 @@ from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.runs.checkpoints import Checkpoint
 from unity_rl.settings.config import Config
-from unity_rl.spec import Actions, BrainSpec, Step, behavior_of, side_of
+from unity_rl.spec import BrainSpec, behavior_of, side_of
+from unity_rl.steps import Actions, Step
 from unity_rl.training.self_play.opponents import OpponentPool
 from unity_rl.training.step_counter import StepCounter
 from unity_rl.training.team_trainer import TeamTrainer

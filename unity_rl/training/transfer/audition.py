@@ -19,7 +19,8 @@ from unity_rl.onnx_export.policy import Policy
 from unity_rl.reporting.progress import Display
 from unity_rl.runs.origins import Origins
 from unity_rl.settings.config import Config
-from unity_rl.spec import Actions, Array, BrainSpec, Step, behavior_of
+from unity_rl.spec import Array, BrainSpec, behavior_of
+from unity_rl.steps import Actions, Step
 from unity_rl.training.evaluation import horizon
 from unity_rl.training.evaluation.contest import MOST_SCORINGS, Merit, error_of_difference, is_settled
 from unity_rl.training.transfer import guesses

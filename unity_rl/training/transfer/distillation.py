@@ -14,7 +14,8 @@ from unity_rl.algorithms.optimiser import Optimiser
 from unity_rl.hardware import upload
 from unity_rl.networks.actor import Actor
 from unity_rl.networks.memory import RecurrentActor
-from unity_rl.spec import Actions, Array
+from unity_rl.spec import Array
+from unity_rl.steps import Actions
 from unity_rl.training.transfer.matching import NEW, Matching
 from unity_rl.training.transfer.teacher import Advice, Teacher
 

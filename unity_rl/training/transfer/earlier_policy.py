@@ -14,7 +14,8 @@ from unity_rl.experience.team import Role, Team
 from unity_rl.onnx_export.model import Model, read_onnx
 from unity_rl.onnx_export.writer import export_actor_copy
 from unity_rl.runs.origins import Origin
-from unity_rl.spec import Actions, Array, BrainSpec, Step, behavior_of
+from unity_rl.spec import Array, BrainSpec, behavior_of
+from unity_rl.steps import Actions, Step
 from unity_rl.training.transfer.guesses import Moments
 from unity_rl.training.transfer.matching import Matching
 from unity_rl.training.transfer.mlagents_checkpoint import MLAgentsCheckpoint

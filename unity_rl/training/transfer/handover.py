@@ -17,7 +17,8 @@ from unity_rl.algorithms.base import Algorithm, OffPolicyAlgorithm
 from unity_rl.algorithms.exploration import DecisionRequest, SlotNoise
 from unity_rl.algorithms.objective import Metrics
 from unity_rl.settings.agent import ReplaySettings, RolloutSettings
-from unity_rl.spec import Actions, Array, best_allowed
+from unity_rl.spec import Array
+from unity_rl.steps import Actions, best_allowed
 from unity_rl.training.transfer.distillation import Distillation
 
 LAST_STAGE = 3

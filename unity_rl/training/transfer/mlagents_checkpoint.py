@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from unity_rl.errors import BadInputError
-from unity_rl.spec import Actions, ActionSpec, Array, BrainSpec, best_allowed
+from unity_rl.spec import ActionSpec, Array, BrainSpec
+from unity_rl.steps import Actions, best_allowed
 
 _STRIDES = {8: 4, 4: 2, 3: 1}  # by kernel size, in all of its visual encoders
 _MEAN = "action_model._continuous_distribution.mu"

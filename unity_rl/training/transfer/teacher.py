@@ -12,7 +12,8 @@ from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.value_names import with_stored_names
 from unity_rl.runs.origins import Origin
 from unity_rl.settings.agent import RecurrentSettings
-from unity_rl.spec import Actions, Array, BrainSpec
+from unity_rl.spec import Array, BrainSpec
+from unity_rl.steps import Actions
 from unity_rl.training.transfer.matching import NEW, Matching
 from unity_rl.training.transfer.mlagents_checkpoint import MLAgentsCheckpoint
 
