@@ -23,7 +23,9 @@ def network(width, batch):
 
 
 CASES = {  # the observation's shape, the actions, and the agent's settings
+    "4 values": ((4,), 1, network(64, 64)),
     "8 values": ((8,), 2, network(128, 128)),
+    "11 values": ((11,), 3, network(160, 176)),
     "27 values": ((27,), 8, network(256, 256)),
     "376 values": ((376,), 17, network(256, 256)),
     "memory": ((8,), 2, network(128, 128) | {"memory": {}}),

@@ -114,14 +114,16 @@ def _why_no_cuda() -> str | None:
 @functools.cache
 def _mention_idle_card() -> None:
     if reason := _why_no_cuda():
-        log.warning(f"{reason} Only policies that read images gain from it. --device cpu hides this note.")
+        log.warning(f"{reason} Cameras and large networks learn faster on it. --device cpu hides this note.")
 
 
-def choose_device(name: str, specs: Iterable[BrainSpec]) -> str:
+def choose_device(name: str, gains_from_gpu: bool) -> str:
     """Return the device that `auto` stands for, or check that torch can use the one that is named."""
-    if name == "auto":  # small vector networks run faster on the CPU
+    if name == "auto":
         _mention_idle_card()
-        return "cuda" if _any_reads_images(specs) and torch.cuda.is_available() else "cpu"
+        name = "cuda" if gains_from_gpu and torch.cuda.is_available() else "cpu"
+    if name.startswith("cuda"):
+        torch.backends.cudnn.deterministic = True  # so that a seed repeats
     try:
         torch.zeros(1, device=name)
     except (RuntimeError, AssertionError, NotImplementedError):

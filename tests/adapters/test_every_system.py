@@ -143,12 +143,12 @@ def card(monkeypatch):
 @pytest.mark.parametrize(("built_for", "remedy"), [(None, "Install a CUDA build"), ("13.0", "update the NVIDIA")])
 def test_auto_mentions_once_a_card_that_torch_cannot_use(card, monkeypatch, caplog, built_for, remedy):
     monkeypatch.setattr(torch.version, "cuda", built_for)
-    assert [hardware.choose_device("auto", []) for _ in range(2)] == ["cpu", "cpu"]
+    assert [hardware.choose_device("auto", False) for _ in range(2)] == ["cpu", "cpu"]
     (note,) = caplog.messages
     assert "RTX 4070" in note
     assert remedy in note
     with pytest.raises(BadInputError, match=remedy):
-        hardware.choose_device("cuda:99", [])
+        hardware.choose_device("cuda:99", False)
 
 
 @pytest.mark.parametrize("case", ["usable", "hidden", "no card"])
@@ -159,5 +159,5 @@ def test_auto_is_silent_otherwise(card, monkeypatch, caplog, case):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     else:
         pretend_program(monkeypatch, "nvidia-smi", "No devices were found", status=6)
-    hardware.choose_device("auto", [])
+    hardware.choose_device("auto", False)
     assert not caplog.messages

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 import unity_rl
 from tests.devices import needs_cuda
+from unity_rl.algorithms.losses import projected
 from unity_rl.capture.deferring import deferred
 from unity_rl.capture.errors import CannotCaptureError
 from unity_rl.capture.replay import Captured
@@ -78,7 +79,30 @@ def test_a_run_on_the_gpu_carries_on_from_one_on_the_cpu(tmp_path):
     assert unity_rl.train(env="ball", steps=2000, results_dir=tmp_path, settings=carried, quiet=True).models
 
 
-@pytest.mark.parametrize("scene", ["arms", "grid"])
+@pytest.mark.parametrize("algo", ["inverse-q", "cloning", "sac", "ppo"])
+def test_demonstrations_are_learnt_from_on_the_gpu(algo, tmp_path):
+    quick, where = {"env.in_process": True, "gif.final": False}, {"results_dir": tmp_path, "quiet": True}
+    teacher = unity_rl.train(env="grid-vector", steps=100, run_id="teacher", settings=quick, **where)
+    demo = unity_rl.record(teacher, demo=tmp_path / "some.demo", episodes=20).path
+    signals = {"agent.gail": {"demos": str(demo)}, "agent.cloning": {"demos": str(demo)}}
+    given = {"settings": quick | {"run.device": "cuda"} | (signals if algo in ("sac", "ppo") else {})}
+    given |= {} if algo in ("sac", "ppo") else {"demos": demo}
+    assert unity_rl.train(env="grid-vector", algo=algo, steps=700, **given, **where).models
+
+
+def test_a_distribution_is_projected_as_on_the_cpu():
+    atoms, probabilities = 4 * torch.randn(9, 11), torch.randn(9, 11).softmax(-1)
+    on_gpu = projected(atoms=atoms.to(GPU), probabilities=probabilities.to(GPU), bound=5)
+    assert_close(on_gpu.cpu(), projected(atoms=atoms, probabilities=probabilities, bound=5))
+
+
+@pytest.mark.parametrize(("scene", "device"), [("ball", "cpu"), ("grid", "cuda")])
+def test_auto_takes_the_gpu_where_it_gains(scene, device):
+    with unity_rl.open_env(scene, in_process=True) as env:
+        assert unity_rl.make_agent(env, steps=1000).trainers[0].resources.device == device
+
+
+@pytest.mark.parametrize("scene", ["arms", "grid", "herd"])
 def test_a_seed_repeats_on_the_gpu(scene):
     weights = []
     for _ in range(2):

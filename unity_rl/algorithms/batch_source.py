@@ -21,7 +21,7 @@ from unity_rl.settings.reward_signals import RewardSettings
 from unity_rl.settings.steering import SteeringSettings
 from unity_rl.spec import Array
 
-GAP_SAMPLES = 16_384
+GAP_SAMPLES, MOST_GAP_SAMPLES, SAMPLES_A_GAP = 16_384, 262_144, 8
 GAP_SMOOTHING = 0.25  # the weight of each new measurement
 LOST_REWARDS = 25  # an episode's true end counts as the loss of that many usual rewards
 LONGEST_RETURN, RETURN_SAMPLES = 200, 10_000  # in rows
@@ -85,7 +85,7 @@ class BatchSource:
 
     @property
     def novelty_weight(self) -> float:
-        return self.settings.group(ReplaySettings).novelty * schedules.searching(self)
+        return schedules.novelty_weight(self.settings.group(ReplaySettings), self)
 
     def valued(self, rows: Array) -> Array:
         """Return which slots of these rows count. An empty one would pass for a reward of 0."""
@@ -97,7 +97,8 @@ class BatchSource:
         If one reward in n stands out, the deviations' mean square is n times their squared mean. A trace of shaping
         hardly changes that, and rewards that vary all the time give about 1.
         """
-        rows = self.buffer.draw(min(GAP_SAMPLES, 4 * self.buffer.transitions), self.rng)
+        samples = np.clip(SAMPLES_A_GAP * self.reward_gap, GAP_SAMPLES, MOST_GAP_SAMPLES)  # or a rare reward is missed
+        rows = self.buffer.draw(min(int(samples), 4 * self.buffer.transitions), self.rng)
         following, valued = self.buffer.next[rows], self.valued(rows)
         rewards = self._scenes_rewards(rows, following)[valued].astype(np.float64)
         has_ended = ~self.buffer.columns["flags"][following, :, GOES_ON][valued]

@@ -23,7 +23,7 @@ class Optimiser(nn.Module):
         self._settings = settings
         self._means = [torch.zeros_like(parameter) for parameter in self.trained]
         self._squares = [torch.zeros_like(parameter) for parameter in self.trained]
-        self._counts = torch.zeros(len(self.trained))
+        self._counts = torch.zeros(len(self.trained), device=self.trained[0].device if self.trained else None)
         self._steps = list(self._counts)  # views, which one call advances
         self.gradients: Sequence[Tensor] = ()  # of the latest step
         for name, tensors in (("mean", self._means), ("square", self._squares), ("step", self._steps)):

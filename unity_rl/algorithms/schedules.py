@@ -14,7 +14,8 @@ EARLY_UPDATES = 2500  # progress is 0.29 after these, 0.5 after three times as m
 HORIZON_UPDATES = 20_000, 4000  # where none and all episodes fail; three times as many double the horizon
 MOST_DECISIONS_A_ROUND = 32
 SHORTEST_HORIZON = 10  # decisions, however short the episodes are
-ENOUGH_REWARDS = 5  # in replay; the search for rewards has then fallen to about a third, and ends at twice as many
+# With this many rewards in replay, each way of searching for them is down to a third. It ends at twice as many.
+ENOUGH_FOR_NOVELTY, ENOUGH_FOR_CHANCE = 1, 5
 NEGLIGIBLE_SEARCH = 0.02
 RANDOM_SHARE, RANDOM_STRETCHES = 0.5, 2  # of a search; and its stretches while the run doubles in length
 LONGEST_N_STEP, N_STEP_SHARE = 10, 0.1  # of the mean episode
@@ -88,9 +89,14 @@ def cloning_faded(settings: CloningSettings, run: Statistics) -> float:
     return run.steps / settings.steps if settings.steps else 0.0
 
 
-def searching(run: Statistics) -> float:
+def novelty_weight(settings: ReplaySettings, run: Statistics) -> float:
+    """Return the weight of the bonus for seldom seen situations. It soon fades, or it would drown the first rewards."""
+    return settings.novelty * _searching(run, ENOUGH_FOR_NOVELTY)
+
+
+def _searching(run: Statistics, enough: float) -> float:
     """Return how far the run is still searching for rewards: 1 while replay holds none, and 0 once it has enough."""
-    share = math.exp(-((run.rewards_met / ENOUGH_REWARDS) ** 2))
+    share = math.exp(-((run.rewards_met / enough) ** 2))
     return share if share > NEGLIGIBLE_SEARCH else 0.0
 
 
@@ -103,7 +109,7 @@ def plays_at_random(settings: ReplaySettings, run: Statistics) -> bool:
     if settings.init_actors or run.steps < warmup_steps:
         return not settings.init_actors
     phase = RANDOM_STRETCHES * math.log2(max(run.steps, 1) / max(warmup_steps, 1)) % 1
-    return bool(settings.novelty) and phase > 1 - RANDOM_SHARE * searching(run)
+    return bool(settings.novelty) and phase > 1 - RANDOM_SHARE * _searching(run, ENOUGH_FOR_CHANCE)
 
 
 def decisions_a_round(settings: ReplaySettings, steps: int) -> float:

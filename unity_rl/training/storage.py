@@ -1,8 +1,9 @@
-"""One memory budget for a run, and the rows that each team's buffer gets within it."""
+"""What a team's learning takes: its share of the run's memory, the rows of its buffer, and whether a GPU."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from unity_rl.errors import BadInputError
 from unity_rl.experience.buffer import Column, row_bytes, team_columns
@@ -11,12 +12,14 @@ from unity_rl.settings.agent import (
     ActorCriticSettings,
     NetworkSettings,
     OfflineSettings,
+    RecurrentSettings,
     ReplaySettings,
     RolloutSettings,
     SharingSettings,
 )
 
 IMAGE_COPIES, LAYER_COPIES = 5, 16  # floats that an update holds for each input value, and each unit of a layer
+GPU_WORK = 4e6  # multiplications in one pass over a batch, from which a GPU is faster: see docs/performance.md
 WIDE_ENCODERS = {"resnet": 30, "match3": 180}  # further channels that they hold at full size
 
 
@@ -56,6 +59,21 @@ def update_bytes(plan: Plan) -> int:
         seen_of_team = {"central": features, "attention": team.size, "local": 0}[settings.critic_input]
     rows = _batch_size(plan) // (team.size if isinstance(settings, RolloutSettings) else 1) + 1
     return int(4 * rows * (IMAGE_COPIES * inputs + team.size * (LAYER_COPIES * units + 6 * seen_of_team)))
+
+
+def gains_from_gpu(plan: Plan) -> bool:
+    """Return whether an update has enough arithmetic to make up for a GPU's slower calls."""
+    team, settings = plan.team, plan.settings
+    if any(role.spec.reads_images for role in team.roles):
+        return True
+    if settings.group(RecurrentSettings).memory:  # such an update is not captured, so its calls take most of its time
+        return False
+    layers = (
+        settings.critic_layers if isinstance(settings, ActorCriticSettings) else settings.group(NetworkSettings).layers
+    )
+    inputs = max(sum(math.prod(role.spec.sensors[index].shape) for index in role.spec.sensed) for role in team.roles)
+    decisions = _batch_size(plan) * (team.size if isinstance(settings, ReplaySettings) else 1)
+    return decisions * sum(map(math.prod, pairwise([inputs, *layers]))) >= GPU_WORK
 
 
 def _batch_size(plan: Plan) -> int:

@@ -35,7 +35,7 @@ from unity_rl.training.effort import with_measured_effort
 from unity_rl.training.saving import load_trainer, restore_replay, state_of
 from unity_rl.training.self_play.turns import SelfPlay
 from unity_rl.training.step_counter import StepCounter
-from unity_rl.training.storage import Resources, shares
+from unity_rl.training.storage import Resources, gains_from_gpu, shares
 from unity_rl.training.team_trainer import TeamTrainer, require_stochastic
 from unity_rl.training.transfer.starting import resume_handover, start_from_earlier
 
@@ -213,7 +213,7 @@ class TrainerGroup:
                 routing.learning_length(self.config, plan.team.role_of),
                 memories[index],
                 run.seed + index,
-                choose_device(run.device, [role.spec for role in plan.team.roles]),
+                choose_device(run.device, gains_from_gpu(plan)),
                 self._demonstrated,
                 spare_cores(self.config),
             )
