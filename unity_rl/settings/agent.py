@@ -320,22 +320,6 @@ class SharingSettings(Section):
         return (self.actors, self.critics, self.critic_input) == ("shared", "shared", "attention")
 
 
-class JointActionSettings(SharingSettings):
-    """For teams whose critic judges what all members do together."""
-
-    other_actions: Literal["replay", "current"] = setting(
-        "replay", "The other agents' actions in the actor's loss: from replay, or from their current actors."
-    )
-
-    @model_validator(mode="after")
-    def _others_are_visible(self) -> Self:
-        if self.critic_input == "local" and self.other_actions == "current":
-            raise ValueError(
-                "other_actions=current needs another critic_input, since a local critic sees no other agent's action"
-            )
-        return self
-
-
 class MemorySettings(Section):
     size: Whole = setting(
         128,

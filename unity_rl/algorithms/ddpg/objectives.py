@@ -6,12 +6,11 @@ import torch
 from torch import Tensor
 
 from unity_rl.algorithms import losses
-from unity_rl.algorithms.ddpg.settings import DDPGSettings
+from unity_rl.algorithms.ddpg.settings import DDPGSettings, MADDPGSettings
 from unity_rl.algorithms.objective import Metrics, Objective, Scalars
 from unity_rl.algorithms.values import Prediction
 from unity_rl.experience.batches import Timestep, Transitions
 from unity_rl.networks.heads import Head, gumbel_like
-from unity_rl.settings.agent import JointActionSettings
 
 if TYPE_CHECKING:
     from unity_rl.algorithms.ddpg.algorithm import DDPG
@@ -45,7 +44,7 @@ class DeterministicPolicyGradient(Objective):
             _relaxed_action(head, role_outputs, role["allowed"], settings.gumbel_temperature)
             for head, role_outputs, role in zip(heads, outputs, now.roles, strict=True)
         ]
-        if settings.group(JointActionSettings).other_actions == "current":
+        if isinstance(settings, MADDPGSettings) and settings.other_actions == "current":
             actions = ddpg.where_acted(actions, now)
             team_inputs = ddpg.critic_input.forward(features, actions, now)
         else:

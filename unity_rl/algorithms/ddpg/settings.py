@@ -1,8 +1,10 @@
 """The settings of DDPG and its variants."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from unity_rl.settings.agent import ActorCriticSettings, JointActionSettings, RecurrentReplaySettings, ReplaySettings
+from pydantic import model_validator
+
+from unity_rl.settings.agent import ActorCriticSettings, RecurrentReplaySettings, ReplaySettings, SharingSettings
 from unity_rl.settings.section import Whole, setting
 
 
@@ -33,10 +35,22 @@ class TD3Settings(DDPGSettings):
     """DDPG with twin critics, a delayed actor and noisy targets as its defaults."""
 
 
-class MADDPGSettings(DDPGSettings, JointActionSettings):
+class MADDPGSettings(DDPGSettings, SharingSettings):
     """DDPG for teams."""
 
     uses_teams = True
+
+    other_actions: Literal["replay", "current"] = setting(
+        "replay", "The other agents' actions in the actor's loss: from replay, or from their current actors."
+    )
+
+    @model_validator(mode="after")
+    def _others_are_visible(self) -> Self:
+        if self.critic_input == "local" and self.other_actions == "current":
+            raise ValueError(
+                "other_actions=current needs another critic_input, since a local critic sees no other agent's action"
+            )
+        return self
 
 
 class MATD3Settings(MADDPGSettings):

@@ -18,7 +18,6 @@ from unity_rl.algorithms.objective import once_per_update
 from unity_rl.algorithms.values import Prediction
 from unity_rl.experience.batches import Timestep
 from unity_rl.networks.heads import Head, gumbel_like
-from unity_rl.settings.agent import JointActionSettings
 
 
 class ActionValue:
@@ -44,12 +43,8 @@ class ActionValue:
         return self._of_team(self._team_inputs(actions, timestep), actions, timestep)
 
     def of_own_actions(self, actions: list[Tensor], timestep: Timestep) -> Prediction:
-        """Return each member's value of its action, beside its teammates'. Only its own action gets a gradient."""
-        if self._networks.settings.group(JointActionSettings).other_actions == "current":
-            with torch.no_grad():
-                inputs = self._team_inputs(self._networks.where_acted(actions, timestep), timestep)
-        else:
-            _, inputs = self._as_stored(timestep)
+        """Return each member's value if it alone took its action. Only that action gets a gradient."""
+        _, inputs = self._as_stored(timestep)
         features = self._networks.detached_features(timestep)
         inputs = self._input.with_own_actions(inputs.detach(), features, self._without_choices(actions), timestep)
         return self._predict(inputs, actions, timestep)

@@ -3,10 +3,10 @@
 from unity_rl.settings.agent import (
     ActorCriticSettings,
     HeldNoiseSettings,
-    JointActionSettings,
     RecurrentReplaySettings,
     ReplaySettings,
     Schedule,
+    SharingSettings,
 )
 from unity_rl.settings.section import Whole, setting
 
@@ -44,7 +44,7 @@ class SACSettings(SoftSettings):
     """SAC for independent agents."""
 
 
-class MASACSettings(SoftSettings, JointActionSettings):
+class MASACSettings(SoftSettings, SharingSettings):
     """SAC for teams."""
 
     uses_teams = True
