@@ -70,7 +70,7 @@ def race(scene, player, seed, options):
     print(f"{scene}, seed {seed}: random play scores {floor:.3g}, and {file} up to {their_top:.3g}.", flush=True)
     if options.only_theirs:
         return None
-    ours = racing.our_curve(player, (), RACES[scene].episodes, seed, options.limit)
+    ours = racing.our_curve(player, (), RACES[scene].episodes, seed, options.our_limit or options.limit)
     our_top, last = best_by(options.limit, ours), ours.exports[-1]
     print(f"  We score up to {our_top:.3g}, and our last model is of {seconds_of(last):.0f} s.")
     if their_top - floor < NEXT_TO_NOTHING * (our_top - floor):
@@ -90,6 +90,7 @@ if __name__ == "__main__":
     racing.add_peer_options(parser)
     parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
     parser.add_argument("--limit", type=float, default=600, help="each trainer's seconds")
+    parser.add_argument("--our-limit", type=float, help="fewer seconds for us, to save time")
     parser.add_argument("--only-theirs", action="store_true", help="only fill the folder of --kept")
     arguments, medians = parser.parse_args(), {}
     for name in arguments.scenes:

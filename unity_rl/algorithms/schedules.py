@@ -18,6 +18,7 @@ SHORTEST_HORIZON = 10  # decisions, however short the episodes are
 ENOUGH_FOR_NOVELTY, ENOUGH_FOR_CHANCE = 1, 5
 NEGLIGIBLE_SEARCH = 0.02
 RANDOM_SHARE, RANDOM_STRETCHES = 0.5, 2  # of a search; and its stretches while the run doubles in length
+RARE_GAP = 250  # decisions between rewards, at which pessimism has halved
 LONGEST_N_STEP, N_STEP_SHARE = 10, 0.1  # of the mean episode
 
 
@@ -68,8 +69,11 @@ def pessimism(settings: SoftSettings, run: Statistics) -> float:
     """Return the lower twin's weight in a value.
 
     Doubt guards against failing, and where nothing can fail it only keeps the policy from trying (Lee et al. 2025).
+    Where rewards are very rare, values are smaller than the twins' disagreement, and doubt would wipe them out.
     """
-    return min(2 * _failing_share(run), 1.0) if settings.pessimism is None else settings.pessimism
+    if settings.pessimism is not None:
+        return settings.pessimism
+    return min(2 * _failing_share(run), 1.0) / (1 + run.reward_gap / RARE_GAP)
 
 
 def epsilon(settings: DQNSettings, run: Statistics) -> float:

@@ -25,7 +25,7 @@ class SoftSettings(ReplaySettings, ActorCriticSettings, HeldNoiseSettings, Recur
     pessimism: float | None = setting(
         None,
         "The lower twin critic's weight in a value, against the twins' mean. Default: twice the share of episodes "
-        "that end before their time limit, up to 1.",
+        "that end before their time limit, up to 1, and less where rewards are very rare.",
         ge=0,
         le=1,
     )
