@@ -218,3 +218,22 @@ def test_half_of_the_search_for_rewards_is_random_play(rewards_met, given, least
     runs = (SimpleNamespace(steps=step, rewards_met=rewards_met) for step in steps)
     assert least <= np.mean([schedules.plays_at_random(chosen, run) for run in runs]) <= most
     assert schedules.plays_at_random(chosen, SimpleNamespace(steps=chosen.warmup_steps - 1, rewards_met=rewards_met))
+
+
+def test_penalties_count_for_little_among_the_rewards_that_were_met(experience):
+    def met(rewards):
+        for _ in range(25):  # the count is smoothed
+            gap_of(experience, rewards)
+        return experience.rewards_met
+
+    rng = np.random.default_rng(0)
+    rare, time_cost = np.arange(10**5) % 400 == 7, rng.normal(-0.003, 1e-7, 10**5)
+    assert met(time_cost + rare) == pytest.approx(20, rel=0.3)
+    assert met(time_cost - rare) == pytest.approx(20 / 25, rel=0.3)
+    assert min(met(-rng.random(10**5)), met(rng.random(10**5))) > 1000
+
+
+def test_doubt_fades_where_rewards_are_very_rare():
+    chosen = defaults("sac", SceneProfile(10**6))
+    runs = [SimpleNamespace(reward_gap=gap, ends=100, true_ends=100) for gap in (1, 250, 5000)]
+    assert [schedules.pessimism(chosen, run) for run in runs] == pytest.approx([1, 0.5, 0.05], abs=0.01)

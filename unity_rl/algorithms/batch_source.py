@@ -24,6 +24,7 @@ from unity_rl.spec import Array
 GAP_SAMPLES, MOST_GAP_SAMPLES, SAMPLES_A_GAP = 16_384, 262_144, 8
 GAP_SMOOTHING = 0.25  # the weight of each new measurement
 LOST_REWARDS = 25  # an episode's true end counts as the loss of that many usual rewards
+PENALTY_SHARE = 0.04  # of a reward; in a scene with nothing but penalties, the search for rewards must end too
 LONGEST_RETURN, RETURN_SAMPLES = 200, 10_000  # in rows
 
 
@@ -53,7 +54,7 @@ class BatchSource:
         self.progress = 0.0  # of the schedules: see `schedules.progress`
         self.peak_progress = 0.0  # the most that it has been: lengthening a run must not undo exploration's decay
         self.reward_gap = 0.0  # the decisions between rewards that stand out, or 0 until that is measured
-        self.rewards_met = 0.0  # how many of them storage holds
+        self.rewards_met = 0.0  # how many of them storage holds, with penalties counting for little
         self.novelty = Novelty()
         self.batcher = Batcher(team, buffer, self.device, self._rewards_with_novelty)
         sampler = settings.group(ReplaySettings).sampler
@@ -106,7 +107,10 @@ class BatchSource:
         deviations = np.abs(rewards - usual - LOST_REWARDS * usual * has_ended)
         gap = float(np.mean(deviations**2) / deviations.mean() ** 2) if deviations.any() else float(len(rows))
         self.reward_gap = (self.reward_gap or gap) ** (1 - GAP_SMOOTHING) * gap**GAP_SMOOTHING
-        rewards_met = self.buffer.transitions / gap if deviations.any() else 0
+        # A penalty shows what to avoid and not where to go, so it counts for little among the rewards that were met.
+        gains = (rewards - min(usual, 0)).clip(min=0)
+        share_of_gains = min(gains.mean() / deviations.mean(), 1) ** 2 if deviations.any() else 0
+        rewards_met = self.buffer.transitions / gap * max(share_of_gains, PENALTY_SHARE * deviations.any())
         self.rewards_met += GAP_SMOOTHING * (rewards_met - self.rewards_met)
 
     def recount_novelty(self) -> None:
