@@ -121,9 +121,7 @@ def choose_device(name: str, gains_from_gpu: bool) -> str:
     """Return the device that `auto` stands for, or check that torch can use the one that is named."""
     if name == "auto":
         _mention_idle_card()
-        name = "cuda" if gains_from_gpu and torch.cuda.is_available() else "cpu"
-    if name.startswith("cuda"):
-        torch.backends.cudnn.deterministic = True  # so that a seed repeats
+        return "cuda" if gains_from_gpu and torch.cuda.is_available() else "cpu"
     try:
         torch.zeros(1, device=name)
     except (RuntimeError, AssertionError, NotImplementedError):

@@ -6,7 +6,6 @@ from torch.testing import assert_close
 
 import unity_rl
 from tests.devices import needs_cuda
-from unity_rl.algorithms.losses import projected
 from unity_rl.capture.deferring import deferred
 from unity_rl.capture.errors import CannotCaptureError
 from unity_rl.capture.replay import Captured
@@ -90,28 +89,7 @@ def test_demonstrations_are_learnt_from_on_the_gpu(algo, tmp_path):
     assert unity_rl.train(env="grid-vector", algo=algo, steps=700, **given, **where).models
 
 
-def test_a_distribution_is_projected_as_on_the_cpu():
-    atoms, probabilities = 4 * torch.randn(9, 11), torch.randn(9, 11).softmax(-1)
-    on_gpu = projected(atoms=atoms.to(GPU), probabilities=probabilities.to(GPU), bound=5)
-    assert_close(on_gpu.cpu(), projected(atoms=atoms, probabilities=probabilities, bound=5))
-
-
 @pytest.mark.parametrize(("scene", "device"), [("ball", "cpu"), ("grid", "cuda")])
 def test_auto_takes_the_gpu_where_it_gains(scene, device):
     with unity_rl.open_env(scene, in_process=True) as env:
         assert unity_rl.make_agent(env, steps=1000).trainers[0].resources.device == device
-
-
-@pytest.mark.parametrize("scene", ["arms", "grid", "herd"])
-def test_a_seed_repeats_on_the_gpu(scene):
-    weights = []
-    for _ in range(2):
-        with unity_rl.open_env(scene, in_process=True) as env:
-            settings = {"run.device": "cuda", "agent.warmup_steps": 200}
-            agent, step = unity_rl.make_agent(env, steps=1000, settings=settings), env.reset()
-            while agent.steps < 1000:
-                agent.observe(step, actions := agent.act(step))
-                agent.update()
-                step = env.step(actions)
-        weights.append(torch.nn.utils.parameters_to_vector(agent.trainers[0].algorithm.parameters()))
-    assert torch.equal(*weights)

@@ -10,11 +10,14 @@ import torch
 import unity_rl
 from tests.toy_envs import BRANCHES, CONTINUOUS, HYBRID, Cues, make, train
 from unity_rl.adapters.pool import Pool
+from unity_rl.algorithms.optimiser import Optimiser
 from unity_rl.algorithms.ppo.objectives import Minibatch
+from unity_rl.algorithms.sac.settings import SACSettings
 from unity_rl.experience.buffer import LEDGER
 from unity_rl.experience.resident import DeviceColumns, HostColumns
 from unity_rl.spec import SensorSpec
 from unity_rl.steps import player_of
+from unity_rl.training.storage import gains_from_gpu
 from unity_rl.training.team_trainer import TeamTrainer
 
 SENSORS = [SensorSpec("camera", (3, 8, 8), pixels=True), SensorSpec("buffer", (4, 3))]
@@ -83,3 +86,23 @@ def test_a_run_logs_its_time_split(tmp_path, capsys):
     assert 97 <= sum(shares.values()) <= 103
     (advice,) = [line for line in capsys.readouterr().err.splitlines() if "faster" in line]
     assert "--num-envs 2" in advice
+
+
+def test_an_optimiser_keeps_its_state_beside_the_weights_wherever_it_is_made():
+    optimiser = Optimiser([torch.nn.Linear(2, 2, device="meta")], 1e-3, SACSettings())
+    assert {buffer.device.type for buffer in optimiser.buffers()} == {"meta"}
+
+
+@pytest.mark.parametrize(
+    ("scene", "settings", "gains"),
+    [
+        ("ball", {}, False),
+        ("ball", {"agent.critic_layers": [256, 256]}, True),
+        ("ball", {"agent.critic_layers": [256, 256], "agent.memory": {}}, False),
+        ("grid", {}, True),
+    ],
+)
+def test_cameras_and_large_captured_updates_gain_from_a_gpu(scene, settings, gains):
+    with unity_rl.open_env(scene, in_process=True) as env:
+        plan = unity_rl.make_agent(env, steps=1000, settings=settings).trainers[0].plan
+    assert gains_from_gpu(plan) == gains

@@ -76,9 +76,6 @@ def projected(*, atoms: Tensor, probabilities: Tensor, bound: float) -> Tensor:
     """A distribution moved onto evenly spaced bins from -bound to bound. Each atom is split between its neighbours."""
     last = atoms.shape[-1] - 1
     position = ((atoms + bound) * (last / (2 * bound))).clamp_(0, last)
-    if atoms.is_cuda:  # its scatter adds in any order, and a seed would then not repeat
-        distance = (position[..., None] - torch.arange(last + 1, device=atoms.device)).abs()
-        return (probabilities[..., None] * (1 - distance).clamp(min=0)).sum(-2)
     below = position.long().clamp_(0, last - 1)  # a NaN must reach the loss, where it is reported
     upper = probabilities * (position - below)
     return torch.zeros_like(upper).scatter_add_(-1, below, probabilities - upper).scatter_add_(-1, below + 1, upper)

@@ -1,6 +1,6 @@
 // Find the key in a round hall, and carry it to the vault without treading on the trap. All are seen through rays.
 // Only the vault pays, and only with the key. The trap ends the episode, and a whole episode's time costs 1.
-// No default of the trainer is tuned on this game. Flags: --areas N (8), --random.
+// Flags: --areas N (8), --random.
 using Unity.MLAgents;
 using Unity.MLAgents.Actuators;
 using Unity.MLAgents.Sensors;
