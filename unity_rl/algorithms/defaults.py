@@ -86,9 +86,8 @@ def _batch_size(settings: ReplaySettings, scene: SceneProfile) -> int:
 
 def _decisions_an_update(settings: ReplaySettings, scene: SceneProfile) -> float:
     """Grow a little slower than the agents do: 2.5 decisions for 10 agents, and 14 for 100."""
-    usual = (
-        0.45 * scene.agents**0.75 * noise_variance(scene.actions) ** (1 / 3)
-    )  # more actions make an update cost more
+    update_cost = noise_variance(scene.actions) ** (1 / 3)  # more actions make an update cost more
+    usual = 0.45 * scene.agents**0.75 * update_cost
     return round(_within(usual, 1.0, MOST_DECISIONS_A_ROUND), 2)
 
 
