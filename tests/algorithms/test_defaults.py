@@ -222,14 +222,14 @@ def test_half_of_the_search_for_rewards_is_random_play(rewards_met, given, least
 
 def test_penalties_count_for_little_among_the_rewards_that_were_met(experience):
     def met(rewards):
-        for _ in range(25):  # the count is smoothed
+        for _ in range(40):  # the count is smoothed
             gap_of(experience, rewards)
         return experience.rewards_met
 
     rng = np.random.default_rng(0)
-    rare, time_cost = np.arange(10**5) % 400 == 7, rng.normal(-0.003, 1e-7, 10**5)
-    assert met(time_cost + rare) == pytest.approx(20, rel=0.3)
-    assert met(time_cost - rare) == pytest.approx(20 / 25, rel=0.3)
+    rare, time_cost = rng.random(10**5) < 1 / 100, rng.normal(-0.003, 1e-7, 10**5)
+    assert met(time_cost + rare) == pytest.approx(80, rel=0.3)
+    assert met(time_cost - rare) == pytest.approx(80 / 25, rel=0.3)
     assert min(met(-rng.random(10**5)), met(rng.random(10**5))) > 1000
 
 

@@ -144,5 +144,5 @@ def test_ppos_ratio_starts_at_one_though_images_are_shifted(monkeypatch):
     monkeypatch.setattr(
         losses, "clipped_surrogate", lambda **given: ratios.append(given["log_ratio"]) or surrogate(**given)
     )
-    train(env, make(env, "ppo", random_shift=3, normalize=False), 300)
+    train(env, make(env, "ppo", random_shift=3, normalize=False, capture=False), 300)
     assert ratios[0].abs().max() < 1e-5 < ratios[-1].abs().max()

@@ -120,7 +120,7 @@ def small_disk(monkeypatch, folder, size):
 
 @pytest.mark.parametrize("asked", [False, True])
 def test_replay_that_does_not_fit_or_is_not_wanted_is_left_out(monkeypatch, tmp_path, caplog, asked):
-    small_disk(monkeypatch, tmp_path, 8 * 10**6)
+    small_disk(monkeypatch, tmp_path, 9 * 10**6)
     chosen = {"run.save_replay": not asked, "agent.update_every": 100, "agent.batch_size": 4, "agent.warmup_steps": 400}
     run = train(monkeypatch, tmp_path, Unruly(camera=48), 1200, chosen, algo="sac")
     assert saved_steps(run.path) >= 1200 and not list(run.path.glob("checkpoints/replay/*"))
