@@ -23,10 +23,8 @@ from benchmarks.carrying_on import ISOLATED
 from benchmarks.players import launching
 from tests import csharp
 from unity_rl.evaluation.matches import meet_teams, play_each_side
-from unity_rl.evaluation.play import play
 from unity_rl.evaluation.sources import policy_maker
 from unity_rl.evaluation.standalone import UNKNOWN_SCENE_HORIZON, Scorer
-from unity_rl.evaluation.survey import at_random
 from unity_rl.evaluation.tracked_env import tracked
 from unity_rl.onnx_export.weakening import at_random as random_model
 from unity_rl.reporting.progress import Display
@@ -85,8 +83,8 @@ def _exports(command, folder, pattern, limit):
     return sorted(found.values())
 
 
-def _curve(player, exports, episodes, sample, self_play, enough=None):
-    """Under self-play, a model plays each side against random actions. Scoring ends at a score that is `enough`."""
+def _curve(player, exports, episodes, sample, self_play):
+    """Under self-play, a model plays each side against random actions."""
     first = exports[0][-1]
     (random := first.with_name("random.onnx")).write_bytes(random_model(first.read_bytes()))
     with unity_rl.open_env(player, seed=SCORING_SEED) as env:
@@ -102,12 +100,7 @@ def _curve(player, exports, episodes, sample, self_play, enough=None):
                 played = scorer.score(policy(), episodes)
             return fmean(own.mean for own in played.brains.values())
 
-        curve = Curve(score(random), [])
-        for *when, model in exports:
-            curve.exports.append(Export(*when, score(model)))
-            if enough is not None and curve.exports[-1].score >= enough:
-                break
-    return curve
+        return Curve(score(random), [Export(*when, score(model)) for *when, model in exports])
 
 
 def kept(folder, name, measure):
@@ -136,18 +129,9 @@ def their_curve(player, file, interval, episodes, seed, limit, options):
     return kept(options.kept, f"{player.stem}-{Path(file).parent}-{seed}-{limit:.0f}", measure)
 
 
-def our_curve(player, flags, episodes, seed, limit, enough=None):
+def our_curve(player, flags, episodes, seed, limit):
     """The models are those of the run's history."""
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", "unity_rl", "train", "--env", player, "--seed", seed, *flags]
         exports = _exports(command, Path(scratch), "models/*/history/*/*.onnx", limit)
-        return _curve(player, exports, episodes, None, "--self-play" in flags, enough)
-
-
-def players_seconds(player, steps):
-    """What the player and the wire alone need for that many decisions, which no trainer can beat."""
-    began, done = time.time(), 0
-    with unity_rl.open_env(player) as env:
-        for exchange in play(env, at_random(env, 0)):
-            if (done := done + exchange.step.decision_count) >= steps:
-                return time.time() - began
+        return _curve(player, exports, episodes, None, "--self-play" in flags)

@@ -17,7 +17,7 @@ from unity_rl.experience.buffer import LEDGER
 from unity_rl.experience.resident import DeviceColumns, HostColumns
 from unity_rl.spec import SensorSpec
 from unity_rl.steps import player_of
-from unity_rl.training.storage import gains_from_gpu
+from unity_rl.training.gpu_choice import gains_from_gpu
 from unity_rl.training.team_trainer import TeamTrainer
 
 SENSORS = [SensorSpec("camera", (3, 8, 8), pixels=True), SensorSpec("buffer", (4, 3))]

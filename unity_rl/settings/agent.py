@@ -226,7 +226,10 @@ class ReplaySettings(PlayingSettings):
     )
     tau: float = setting(0.02, "How far target networks move at each of their updates.", gt=0, le=1)
     novelty: float = setting(
-        0.0, "The weight of a bonus for seldom seen situations, which fades as the scene's rewards are met.", ge=0
+        0.0,
+        "The weight of a bonus for seldom seen situations, which fades as the scene's rewards are met. "
+        "With 0, there are no stretches of random play after the warm-up either.",
+        ge=0,
     )
     averaging: float = setting(
         0.0,

@@ -1,9 +1,8 @@
-"""What a team's learning takes: its share of the run's memory, the rows of its buffer, and whether a GPU."""
+"""One memory budget for a run, and the rows that each team's buffer gets within it."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from unity_rl.errors import BadInputError
 from unity_rl.experience.buffer import Column, row_bytes, team_columns
@@ -12,14 +11,12 @@ from unity_rl.settings.agent import (
     ActorCriticSettings,
     NetworkSettings,
     OfflineSettings,
-    RecurrentSettings,
     ReplaySettings,
     RolloutSettings,
     SharingSettings,
 )
 
 IMAGE_COPIES, LAYER_COPIES = 5, 16  # floats that an update holds for each input value, and each unit of a layer
-GPU_WORK = 4e6  # multiplications in one pass over a batch, from which a GPU is faster: see docs/performance.md
 WIDE_ENCODERS = {"resnet": 30, "match3": 180}  # further channels that they hold at full size
 
 
@@ -57,26 +54,11 @@ def update_bytes(plan: Plan) -> int:
     seen_of_team = 0
     if isinstance(settings, SharingSettings):
         seen_of_team = {"central": features, "attention": team.size, "local": 0}[settings.critic_input]
-    rows = _batch_size(plan) // (team.size if isinstance(settings, RolloutSettings) else 1) + 1
+    rows = batch_size_of(plan) // (team.size if isinstance(settings, RolloutSettings) else 1) + 1
     return int(4 * rows * (IMAGE_COPIES * inputs + team.size * (LAYER_COPIES * units + 6 * seen_of_team)))
 
 
-def gains_from_gpu(plan: Plan) -> bool:
-    """Return whether an update has enough arithmetic to make up for a GPU's slower calls."""
-    team, settings = plan.team, plan.settings
-    if any(role.spec.reads_images for role in team.roles):
-        return True
-    if settings.group(RecurrentSettings).memory:  # such an update is not captured, so its calls take most of its time
-        return False
-    layers = (
-        settings.critic_layers if isinstance(settings, ActorCriticSettings) else settings.group(NetworkSettings).layers
-    )
-    inputs = max(sum(math.prod(role.spec.sensors[index].shape) for index in role.spec.sensed) for role in team.roles)
-    decisions = _batch_size(plan) * (team.size if isinstance(settings, ReplaySettings) else 1)
-    return decisions * sum(map(math.prod, pairwise([inputs, *layers]))) >= GPU_WORK
-
-
-def _batch_size(plan: Plan) -> int:
+def batch_size_of(plan: Plan) -> int:
     settings = plan.settings
     return (settings.batch_size or 1) if isinstance(settings, ReplaySettings | RolloutSettings | OfflineSettings) else 1
 
@@ -108,7 +90,7 @@ def fit_storage(plan: Plan, resources: Resources) -> tuple[Plan, int, int]:
     settings, size, each = plan.settings, plan.team.size, row_bytes(columns_of(plan))
     free, behaviors = resources.free_memory - update_bytes(plan), " + ".join(plan.team.role_of)
     if free <= 0:
-        batch = _batch_size(plan)
+        batch = batch_size_of(plan)
         raise BadInputError(
             f"An update of {behaviors} with agent.batch_size={batch:,} needs about {update_bytes(plan) / 1e9:,.1f} GB, "
             f"and {resources.free_memory / 1e9:,.1f} GB of memory is free for it. Lower it to "

@@ -32,10 +32,11 @@ from unity_rl.steps import Actions, Step
 from unity_rl.training import planning
 from unity_rl.training.demonstrations import load_demonstrations
 from unity_rl.training.effort import with_measured_effort
+from unity_rl.training.gpu_choice import gains_from_gpu
 from unity_rl.training.saving import load_trainer, restore_replay, state_of
 from unity_rl.training.self_play.turns import SelfPlay
 from unity_rl.training.step_counter import StepCounter
-from unity_rl.training.storage import Resources, gains_from_gpu, shares
+from unity_rl.training.storage import Resources, shares
 from unity_rl.training.team_trainer import TeamTrainer, require_stochastic
 from unity_rl.training.transfer.starting import resume_handover, start_from_earlier
 
