@@ -12,10 +12,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks import racing
-from benchmarks.race import RACES
 
 STEPS, EPISODES = 150_000, 10
-FILES = RACES["Hopper"].files
+FILES = {"ppo/Crawler.yaml": 20_480, "sac/Crawler.yaml": 10_000}  # each with the steps between its exports
 
 
 def curves_of(body, options):
