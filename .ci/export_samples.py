@@ -71,6 +71,8 @@ SAMPLES = [  # algorithm, sensors, actions, format, settings
     ("mappo", "mix", "hybrid", 3, {"memory": {"size": 10, "sequence_length": 4}, "actors": "per_agent"}),
     *(("ppo", name, "hybrid", 3, {"visual_encoder": name}) for name in LEAST_SIDE),
     ("sac", "goals", "hybrid", 3, {}),
+    ("sac", "vector", "branches", 3, {"smooth": True}),
+    ("poca", "vector", "hybrid", 3, {"smooth": True, "actors": "per_agent"}),
     ("inverse-q", "vectors", "branches", 3, {}),
     ("cloning", "vector", "hybrid", 3, {}),
     ("ddpg", "vectors", "continuous", 2, {}),

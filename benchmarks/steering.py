@@ -1,4 +1,4 @@
-"""What steering a behaviour achieves: `python -m benchmarks.steering [smooth limits dial fog] [--seeds 3]`.
+"""What steering a behaviour achieves: `python -m benchmarks.steering [smooth limits dial fog] [--seeds 11 12 13]`.
 
 Models of the C# scenes are scored in Unity's model runner, on a fresh seed. The body is Gymnasium's, so `eval` scores
 it. Each figure is a median over the seeds. Runs are kept in `--folder`, and are not made again. It needs Linux, Mono
@@ -28,13 +28,13 @@ class Task(NamedTuple):
 
 
 RACER = Task("racer", 25_000, 40, "Kart")
-STYLED_RACER = RACER._replace(flags=("--style", "daring"))
+STYLED_RACER = RACER._replace(flags=("--style", "daring"), steps=2 * RACER.steps)  # as many as both ends get
 MARINE = Task("arena", 60_000, 4000, "Marine", ("--scripted-zombies", "--areas", "16"))
 BODY = Task("gym:HalfCheetah-v5", 40_000, 8)
 FOG = Task("fog", 30_000, 400, "Boat")
 LIMITS = {  # the limits, and the sweep of fixed weights that they are compared with
     RACER: (["skid<=3"], [{}, {"skid": 10}, {"skid": 40}]),
-    MARINE: (["miss<=3", "hit_taken<=0.2"], [{}, {"ammunition": 8, "bitten": 3}]),
+    MARINE: (["miss<=0.25", "hit_taken<=0.02"], [{}, {"ammunition": 4, "bitten": 3}, {"ammunition": 10, "bitten": 3}]),
 }
 DIAL_PART, DIAL_WEIGHTS, DIAL_MEASURE = "skid", (10, 0), "skid"
 DIAL_VALUES = (0, 25, 50, 75, 100)
@@ -47,7 +47,7 @@ class Bench:
     def __init__(self, folder, seeds, effort):
         self._folder = folder.absolute() / f"effort-{effort}"
         self._effort = effort
-        self.seeds = range(1, seeds + 1)
+        self.seeds = seeds
 
     def _env(self, task):
         return task.scene if task.scene.startswith("gym:") else csharp.build(task.scene, self._folder / "players")
@@ -158,7 +158,7 @@ def main():
     parts = {part.__name__: part for part in (smooth, limits, dial, fog)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=[[], *parts], metavar="PART", help="Default: all.")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
     parser.add_argument("--effort", type=int, default=2)
     parser.add_argument("--folder", type=Path, default=Path("models/steering"))
     arguments = parser.parse_args()

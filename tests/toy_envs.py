@@ -16,7 +16,7 @@ CONTINUOUS, BRANCHES, HYBRID = ActionSpec(2), ActionSpec(0, (3, 4)), ActionSpec(
 # Spelled out, so that tuning the defaults cannot break a test.
 _COMMON = {"gamma": 0.9, "normalize": True, "normalize_rewards": True, "layer_norm": True, "activation": "relu"}
 _REPLAY = {"batch_size": 64, "warmup_steps": 256, "update_every": 16, "updates_per_round": 1, "n_step": 1, "tau": 0.1}
-_REPLAY |= {"residual": False, "bins": 0, "averaging": 0, "novelty": 0}
+_REPLAY |= {"residual": False, "bins": 0, "averaging": 0, "novelty": 0, "rehearsal": 0}
 _NETWORKS = {"actor_layers": [32], "critic_layers": [32, 32], "actor_lr": 3e-3, "critic_lr": 5e-3}
 _DDPG = _REPLAY | _NETWORKS | {"noise": "gaussian", "noise_scale": 0.4, "noise_final": 0.3, "action_penalty": 1e-3}
 _PPO = _NETWORKS | {"rollout_size": 256, "batch_size": 64, "epochs": 3, "gae_lambda": 0.9, "entropy_bonus": 1e-3}

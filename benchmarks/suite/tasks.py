@@ -45,7 +45,9 @@ def body(name, reference, **more):
 
 
 def control(name, reference):
-    return Task(name, MADE_HERE + "Control", 100_000, reference, "SimbaV2", settings=copies(10, f"name={name}"))
+    """Describe a DeepMind Control task. In some, an episode scores all or nothing, so many are played."""
+    settings = copies(10, f"name={name}")
+    return Task(name, MADE_HERE + "Control", 100_000, reference, "SimbaV2", episodes=50, settings=settings)
 
 
 def minatar(game, reference, source):

@@ -230,6 +230,7 @@ def test_penalties_count_for_little_among_the_rewards_that_were_met(experience):
     rare, time_cost = rng.random(10**5) < 1 / 100, rng.normal(-0.003, 1e-7, 10**5)
     assert met(time_cost + rare) == pytest.approx(80, rel=0.3)
     assert met(time_cost - rare) == pytest.approx(80 / 25, rel=0.3)
+    assert met(time_cost) < 0.01  # its rounding is no reward
     assert min(met(-rng.random(10**5)), met(rng.random(10**5))) > 1000
 
 

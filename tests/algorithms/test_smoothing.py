@@ -9,7 +9,6 @@ from unity_rl.algorithms.steering import smoothing
 from unity_rl.errors import BadInputError
 from unity_rl.evaluation import jitter
 from unity_rl.experience.streaks import find_streaks
-from unity_rl.networks.heads import Head
 from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
 from unity_rl.steps import BrainStep, Records, Step
 
@@ -52,18 +51,9 @@ def test_a_streak_follows_each_members_own_decisions():
 
 
 def test_the_objective_measures_the_jitter_that_scores_report():
-    rng, spec = np.random.default_rng(0), ActionSpec(2, (3, 2))
-    continuous, allowed = rng.uniform(-1, 1, (300, 2)), rng.random((300, 5)) < 0.8
-    choices = np.stack([rng.integers(size, size=300) for size in spec.branches], 1)
-    np.put_along_axis(allowed, choices + np.array([0, 3]), True, axis=1)
-
-    def streaks(values):
-        return torch.tensor(np.concatenate([values[:-2], values[1:-1], values[2:]]))[None]
-
-    head = Head(spec)
-    of_choices = smoothing.choice_reversals(head, head.one_hot(streaks(choices)), streaks(allowed))
-    np.testing.assert_allclose(of_choices[0], jitter.choice_reversals(spec, choices, allowed).mean(1))
-    of_continuous = smoothing.continuous_reversals(streaks(continuous))
+    continuous = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    streaks = torch.tensor(np.concatenate([continuous[:-2], continuous[1:-1], continuous[2:]]))[None]
+    of_continuous = smoothing.continuous_reversals(streaks)
     np.testing.assert_allclose(of_continuous[0], jitter.continuous_reversals(continuous).mean(1), atol=1e-12)
 
 

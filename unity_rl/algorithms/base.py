@@ -100,11 +100,17 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
         """Return the shapes of the arrays that `explore` wants stored beside each action, by name."""
         return {}
 
+    @property
+    def pays_for_jitter(self) -> bool:
+        """Whether the actors learn to move smoothly, for which their batches must hold streaks."""
+        has_continuous_actions = any(role.spec.actions.continuous for role in self.team.roles)
+        return self.settings.group(ActorCriticSettings).smooth and has_continuous_actions
+
     def added_objectives(self) -> list[Objective]:
         """Return the objectives that the settings add to the algorithm's."""
         named = self.settings.group(PlayingSettings).objectives
         added = [plugins.build(plugin, Objective) for plugin in named]  # type: ignore[type-abstract]
-        if self.settings.group(ActorCriticSettings).smooth:
+        if self.pays_for_jitter:
             added.append(Smoothness(climbs_values=isinstance(self.settings, ReplaySettings)))
         return added
 
@@ -318,7 +324,7 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
             return experience.sample_sequences(sequences, n_step, memory)
         mixes_slots = settings.replay == "shared" and self.sharing.critic_input == "local"
         batch = experience.sample(self.batch_rows, n_step, mixes_slots)
-        if not settings.group(ActorCriticSettings).smooth:
+        if not self.pays_for_jitter:
             return batch
         first = experience.buffer.draw(self.batch_rows, self.rng)
         return replace(batch, streaks=experience.batcher.streaks(first, experience.buffer.next, self.rng))

@@ -8,6 +8,7 @@ import torch
 from unity_rl import plugins
 from unity_rl.algorithms import schedules
 from unity_rl.algorithms.novelty import Novelty
+from unity_rl.algorithms.rehearsal import Rehearsal
 from unity_rl.algorithms.reward_signals.combined import RewardSignals
 from unity_rl.algorithms.steering.rewards import SteeredRewards
 from unity_rl.experience.batches import Batcher, Transitions
@@ -21,10 +22,11 @@ from unity_rl.settings.reward_signals import RewardSettings
 from unity_rl.settings.steering import SteeringSettings
 from unity_rl.spec import Array
 
-GAP_SAMPLES, MOST_GAP_SAMPLES, SAMPLES_A_GAP = 16_384, 262_144, 8
+GAP_SAMPLES, MOST_GAP_SAMPLES, SAMPLES_A_GAP = 16_384, 262_144, 24
 GAP_SMOOTHING = 0.25  # the weight of each new measurement
 LOST_REWARDS = 25  # an episode's true end counts as the loss of that many usual rewards
 PENALTY_SHARE = 0.04  # of a reward; in a scene with nothing but penalties, the search for rewards must end too
+ROUNDING = 1e-3  # rewards that differ from the usual one by less than this share of it are the same
 LONGEST_RETURN, RETURN_SAMPLES = 200, 10_000  # in rows
 
 
@@ -56,6 +58,7 @@ class BatchSource:
         self.reward_gap = 0.0  # the decisions between rewards that stand out, or 0 until that is measured
         self.rewards_met = 0.0  # how many of them storage holds, with penalties counting for little
         self.novelty = Novelty()
+        self.rehearsal = Rehearsal(buffer, self.rng)
         self.batcher = Batcher(team, buffer, self.device, self._rewards_with_novelty)
         sampler = settings.group(ReplaySettings).sampler
         self.sampler = plugins.build(sampler, Sampler) if sampler else Sampler()
@@ -93,7 +96,7 @@ class BatchSource:
         return self.buffer.columns["flags"][rows, :, VALUED]
 
     def measure_reward_gap(self) -> None:
-        """Measure the decisions between rewards that stand out, and how many of those storage holds, at any scale.
+        """Measure the decisions between rewards that stand out and their number in storage, and pick some to rehearse.
 
         If one reward in n stands out, the deviations' mean square is n times their squared mean. A trace of shaping
         hardly changes that, and rewards that vary all the time give about 1.
@@ -104,7 +107,9 @@ class BatchSource:
         rewards = self._scenes_rewards(rows, following)[valued].astype(np.float64)
         has_ended = ~self.buffer.columns["flags"][following, :, GOES_ON][valued]
         usual = np.median(rewards)
-        deviations = np.abs(rewards - usual - LOST_REWARDS * usual * has_ended)
+        rewards[np.isclose(rewards, usual, rtol=ROUNDING, atol=0)] = usual
+        surprises = rewards - usual - LOST_REWARDS * usual * has_ended
+        deviations = np.abs(surprises)
         gap = float(np.mean(deviations**2) / deviations.mean() ** 2) if deviations.any() else float(len(rows))
         self.reward_gap = (self.reward_gap or gap) ** (1 - GAP_SMOOTHING) * gap**GAP_SMOOTHING
         # A penalty shows what to avoid and not where to go, so it counts for little among the rewards that were met.
@@ -112,6 +117,8 @@ class BatchSource:
         share_of_gains = min(gains.mean() / deviations.mean(), 1) ** 2 if deviations.any() else 0
         rewards_met = self.buffer.transitions / gap * max(share_of_gains, PENALTY_SHARE * deviations.any())
         self.rewards_met += GAP_SMOOTHING * (rewards_met - self.rewards_met)
+        most_share = self.settings.group(ReplaySettings).rehearsal
+        self.rehearsal.refill(rows.repeat(valued.sum(1)), surprises.clip(min=0), most_share)
 
     def recount_novelty(self) -> None:
         """Count anew how often each situation is in replay, as long as the bonus for rare ones lasts."""
@@ -147,7 +154,7 @@ class BatchSource:
         """Draw from replay, in units of `reward_scale`. With `mix`, a slot learns from any slot of its role."""
         self._replay.progress = self.progress
         rows, weights = self.sampler.draw(self._replay, count)
-        batch = self.batcher.transitions(rows, n_step, self.gamma, self.rng, mix)
+        batch = self.batcher.transitions(self.rehearsal.mixed_into(rows), n_step, self.gamma, self.rng, mix)
         batch.reward.div_(self.reward_scale.unit)
         if weights is not None:
             batch.now.valued.mul_(upload(weights.astype(np.float32), self.device))
@@ -160,9 +167,9 @@ class BatchSource:
         self.unreported = None
 
     def sample_sequences(self, count: int, n_step: int, memory: ReplayMemorySettings) -> Transitions:
-        batch = self.batcher.sample_sequences(
-            count, memory.sequence_length, memory.burn_in, n_step, self.gamma, self.rng
-        )
+        """Draw that many sequences from replay, in units of `reward_scale`."""
+        rows = self.rehearsal.mixed_into(self.buffer.draw(count, self.rng))
+        batch = self.batcher.sequences(rows, memory.sequence_length, memory.burn_in, n_step, self.gamma, self.rng)
         batch.reward.div_(self.reward_scale.unit)
         return batch
 

@@ -177,6 +177,12 @@ RULES = (
         lambda settings, _: 0.0 if settings.curiosity or settings.rnd or settings.gail or settings.rewards else 0.05,
         "It explores until it has met a reward, unless a reward signal is there to guide it.",
     ),
+    Rule(
+        ReplaySettings,
+        "rehearsal",
+        lambda settings, _: 0.0 if settings.sampler else 0.3,
+        "A rare reward would seldom be in a batch, unless your sampler puts it there.",
+    ),
     # SAC, for lone agents and teams.
     Rule(SoftSettings, "residual", True, _MEASURED),
     Rule(SoftSettings, "critic_layers", _critic_layers, "A critic of more actions needs more width."),

@@ -103,13 +103,13 @@ class Batcher:
         rows, is_whole = find_streaks(first, successors, self._buffer.columns["flags"][:, :, ACTED], rng)
         return Streaks(self.timestep(rows.ravel()), self.tensor(is_whole.astype(np.float32)))
 
-    def sample_sequences(
-        self, count: int, length: int, burn_in: int, n_step: int, gamma: float, rng: np.random.Generator
+    def sequences(
+        self, rows: Array, length: int, burn_in: int, n_step: int, gamma: float, rng: np.random.Generator
     ) -> Transitions:
-        """Draw that many sequences, and return the transitions from all their rows but those of the burn-in."""
-        buffer = self._buffer
-        # Each holds a random row at a random place, so that an episode's first steps are learnt from too.
-        leading_up = buffer.path(buffer.draw(count, rng), length - 1, backwards=True)
+        """Gather a sequence around each row, and return the transitions from all but the rows of its burn-in."""
+        buffer, count = self._buffer, len(rows)
+        # Each holds its row at a random place, so that an episode's first steps are learnt from too.
+        leading_up = buffer.path(rows, length - 1, backwards=True)
         starts = leading_up[rng.integers(length, size=count), np.arange(count)]
         earlier = buffer.path(starts, burn_in, backwards=True)[:0:-1]
         path = np.concatenate([earlier, buffer.path(starts, length + n_step - 1)]).T  # (sequences, time)
@@ -125,7 +125,7 @@ class Batcher:
         time += burn_in
         reached, reward, discount = buffer.follow(path[sequence, time], n_step, gamma, self._pay)
         now, then = (
-            replace(self.timestep(rows), history=History(sequences, upload(position[sequence, at], self._device)))
-            for rows, at in ((path[sequence, time], time), (reached, time + n_step))
+            replace(self.timestep(its_rows), history=History(sequences, upload(position[sequence, at], self._device)))
+            for its_rows, at in ((path[sequence, time], time), (reached, time + n_step))
         )
         return Transitions(now, then, self.tensor(reward), self.tensor(discount))

@@ -14,12 +14,11 @@ from onnx import TensorProto, numpy_helper
 from unity_rl.errors import BadInputError
 from unity_rl.networks.graph import ExportGraph
 from unity_rl.onnx_export import spare_samples
+from unity_rl.onnx_export.choices import mask_penalty, one_hot
 from unity_rl.onnx_export.editing import ModelEditor
 from unity_rl.onnx_export.model import SAMPLED_FORM
 from unity_rl.onnx_export.provenance import Trace
 from unity_rl.spec import ActionSpec, Array
-
-_FORBIDDEN = 1e8
 
 
 def gentler(data: bytes, force: float, actions: Sequence[int] | None = None) -> bytes:
@@ -97,7 +96,7 @@ def at_random(data: bytes) -> bytes:
         _set_continuous(editor, drawn)
     if spec.branches:
         editor.set_free("discrete_actions")
-        penalties = _by_branch(graph, spec, _mask_penalty(graph))
+        penalties = _by_branch(graph, spec, mask_penalty(graph))
 
         def draw() -> str:
             return graph.concat([graph.add("Multinomial", branch, dtype=TensorProto.INT64) for branch in penalties])
@@ -160,8 +159,8 @@ def _hold_choices(editor: ModelEditor, held: str, wait: str, delay: float) -> li
     reacts = graph.add("Cast", graph.add("Less", wait, graph.constant([0.5])), to=TensorProto.FLOAT)
     # A held choice scores 2 and the policy's scores 1, so the policy's wins only where the held one is forbidden.
     holding = graph.add("Mul", held, _affine(graph, reacts, np.full((spec.choices, 1), -2.0), 2.0))
-    wanted = _one_hot(graph, spec, editor.set_free("discrete_actions"))
-    scores = _by_branch(graph, spec, graph.add("Add", graph.add("Add", holding, wanted), _mask_penalty(graph)))
+    wanted = one_hot(graph, spec, editor.set_free("discrete_actions"))
+    scores = _by_branch(graph, spec, graph.add("Add", graph.add("Add", holding, wanted), mask_penalty(graph)))
 
     def best(branches: Sequence[str]) -> str:
         return graph.concat([graph.add("ArgMax", branch, axis=1, keepdims=1) for branch in branches])
@@ -169,20 +168,7 @@ def _hold_choices(editor: ModelEditor, held: str, wait: str, delay: float) -> li
     choices = best(scores)
     _set_choices(editor, choices, twin=best([graph.add("Relu", branch) for branch in scores]))
     next_wait = _affine(graph, graph.concat([wait, reacts]), np.array([[1.0, delay]]), -1.0)
-    return [_one_hot(graph, spec, choices), next_wait]
-
-
-def _one_hot(graph: ExportGraph, spec: ActionSpec, choices: str) -> str:
-    """Return a 1 for each branch's choice and a 0 for the others, as Relu(1 - (choice - index) ** 2)."""
-    branch_of_choice = np.repeat(np.eye(len(spec.branches)), spec.branches, axis=0)
-    indices = np.concatenate([np.arange(size) for size in spec.branches])
-    offsets = _affine(graph, graph.add("Cast", choices, to=TensorProto.FLOAT), branch_of_choice, -indices)
-    return graph.add("Relu", _affine(graph, graph.add("Mul", offsets, offsets), -np.eye(spec.choices), 1.0))
-
-
-def _mask_penalty(graph: ExportGraph) -> str:
-    """Return 0 for each allowed choice, and a score far below any other for each forbidden one."""
-    return graph.scale(graph.shift("action_masks", -1), _FORBIDDEN)
+    return [one_hot(graph, spec, choices), next_wait]
 
 
 def _by_branch(graph: ExportGraph, spec: ActionSpec, scores: str) -> list[str]:

@@ -9,8 +9,10 @@ from onnx import TensorProto, helper, numpy_helper
 from unity_rl.errors import BadInputError
 from unity_rl.networks.actor import Actor
 from unity_rl.networks.graph import ExportGraph
-from unity_rl.networks.heads import FORBIDDEN, Head
+from unity_rl.networks.heads import Head
 from unity_rl.networks.memory import RecurrentActor
+from unity_rl.onnx_export import steadying
+from unity_rl.onnx_export.choices import mask_penalty
 from unity_rl.onnx_export.model import SAMPLED_FORM, SENSOR_NAMES
 from unity_rl.onnx_export.spare_samples import SPARE_SAMPLES, set_aside
 from unity_rl.onnx_export.value_names import names_metadata
@@ -24,7 +26,7 @@ Network = Callable[[ExportGraph, str | None, Mapping[int, str]], str]
 
 
 def export_actor_copy(
-    actor: Actor, spec: BrainSpec, copy: int = 0, model_format: int = 3, sample: bool = False
+    actor: Actor, spec: BrainSpec, copy: int = 0, model_format: int = 3, sample: bool = False, steady: bool = False
 ) -> bytes:
     """Return the model file of one of the actor's copies, of which a team may have one for each slot."""
     memory = actor.memory if isinstance(actor, RecurrentActor) else None
@@ -35,16 +37,24 @@ def export_actor_copy(
             features = memory.to_onnx_with_state(graph, features)
         return actor.body.to_onnx(graph, features, copy)
 
-    return build_model(spec, network, actor.head, model_format, memory.size if memory else 0, sample)
+    lead = steadying.usual_lead(actor, copy) if steady and actor.head.spans else None
+    return build_model(spec, network, actor.head, model_format, memory.size if memory else 0, sample, lead)
 
 
 def build_model(
-    spec: BrainSpec, network: Network, head: Head, model_format: int = 3, memory_size: int = 0, sample: bool = False
+    spec: BrainSpec,
+    network: Network,
+    head: Head,
+    model_format: int = 3,
+    memory_size: int = 0,
+    sample: bool = False,
+    usual_lead: float | None = None,
 ) -> bytes:
     """Return a model file that wraps the network in the inputs and outputs that Unity expects.
 
     With a `memory_size`, the network reads recurrent_in and makes recurrent_out. The outputs that Unity reads with no
     box ticked hold the best action or, with `sample`, a draw from the policy. The file's graph holds nothing else.
+    With a `usual_lead`, its choices are steadied, for which it takes the memory itself.
     """
     if model_format not in (2, 3):
         raise BadInputError(f"There is no model format {model_format}. Choose 3, or 2 for ML-Agents 1.x.")
@@ -52,7 +62,13 @@ def build_model(
         raise BadInputError(
             f"{spec.behavior} has memory, which Unity refuses in format 2. Export format 3, for ML-Agents 2.0 or later."
         )
+    if usual_lead is not None and model_format == 2:
+        raise BadInputError(
+            f"--smooth has {spec.behavior} remember its choices, which Unity refuses in format 2. Export format 3, "
+            "for ML-Agents 2.0 or later, or train without --smooth."
+        )
     spec = spec.without_trainer
+    memory_size = memory_size if usual_lead is None else spec.actions.choices
     sample = sample and head.stochastic
     graph = ExportGraph(barracuda=spec.runtime != "sentis", for_sentis=spec.runtime == "sentis" and model_format == 3)
     inputs, vector, others = _sensors(graph, spec) if model_format == 3 else _joined_sensors(graph, spec)
@@ -65,7 +81,7 @@ def build_model(
     if spec.actions.continuous:
         outputs |= _continuous_outputs(graph, raw, head, sample, twins=model_format == 3)
     if spec.actions.branches and model_format == 3:
-        outputs |= _discrete_outputs(graph, raw, head, sample)
+        outputs |= _discrete_outputs(graph, raw, head, sample, usual_lead)
     elif spec.actions.branches:
         outputs |= _log_probability_outputs(graph, raw, head, sample)
     if model_format == 2 and not (spec.actions.continuous and spec.actions.branches):
@@ -80,6 +96,8 @@ def build_model(
     metadata |= names_metadata(spec)
     if sample:
         metadata.update([SAMPLED_FORM])
+    if usual_lead is not None:
+        metadata.update([steadying.STEADIED])
     return _serialise(graph, inputs, outputs, integer_choices=model_format == 3, metadata=metadata)
 
 
@@ -144,16 +162,28 @@ def _continuous_outputs(graph: ExportGraph, raw: str, head: Head, sample: bool, 
     return outputs | _constants(graph, continuous_action_output_shape=[size])
 
 
-def _masked_branches(graph: ExportGraph, raw: str, head: Head) -> list[str]:
+def _choice_logits(graph: ExportGraph, raw: str, head: Head) -> str:
+    return graph.only_columns(raw, slice(head.first_choice, head.size)) if head.first_choice else raw
+
+
+def _masked_branches(graph: ExportGraph, logits: str, head: Head) -> list[str]:
     """Return each branch's logits, with those of forbidden choices far below the rest."""
-    logits = graph.only_columns(raw, slice(head.first_choice, head.size)) if head.first_choice else raw
-    penalty = graph.scale(graph.shift("action_masks", -1), -FORBIDDEN)
-    masked = graph.add("Add", logits, penalty)
+    masked = graph.add("Add", logits, mask_penalty(graph))
     return [graph.columns(masked, span) for span in head.spans] if len(head.spans) > 1 else [masked]
 
 
-def _discrete_outputs(graph: ExportGraph, raw: str, head: Head, sample: bool) -> Shapes:
-    branches = _masked_branches(graph, raw, head)
+def _discrete_outputs(graph: ExportGraph, raw: str, head: Head, sample: bool, usual_lead: float | None) -> Shapes:
+    logits = _choice_logits(graph, raw, head)
+    if usual_lead is None:
+        return _picked_choices(graph, logits, head, sample)
+    leanings = steadying.read_leanings(graph, head.actions)
+    outputs = _picked_choices(graph, graph.add("Add", logits, graph.scale(leanings, usual_lead)), head, sample)
+    steadying.write_leanings(graph, head.actions, leanings, "discrete_actions")
+    return outputs
+
+
+def _picked_choices(graph: ExportGraph, all_logits: str, head: Head, sample: bool) -> Shapes:
+    branches = _masked_branches(graph, all_logits, head)
     choices = {
         "deterministic_discrete_actions": [
             graph.add("ArgMax", graph.twin(logits), axis=1, keepdims=1) for logits in branches
@@ -177,7 +207,7 @@ def _log_probability_outputs(graph: ExportGraph, raw: str, head: Head, sample: b
     In format 2 Unity always samples, so a best choice needs all the probability. Barracuda 1 has no ArgMax.
     """
     scores = []
-    for branch in _masked_branches(graph, raw, head):
+    for branch in _masked_branches(graph, _choice_logits(graph, raw, head), head):
         below_best = graph.add("Sub", branch, graph.add("ReduceMax", branch, axes=[1], keepdims=1))
         scores.append(graph.add("Clip", below_best if sample else graph.scale(below_best, 1e5), min=-100.0, max=0.0))
     outputs: Shapes = {

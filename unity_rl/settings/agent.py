@@ -231,6 +231,12 @@ class ReplaySettings(PlayingSettings):
         "With 0, there are no stretches of random play after the warm-up either.",
         ge=0,
     )
+    rehearsal: float = setting(
+        0.0,
+        "The largest share of a batch that is drawn from the decisions before rare rewards.",
+        ge=0,
+        le=1,
+    )
     averaging: float = setting(
         0.0,
         "The policy that is scored and exported averages its weights over this share of the updates so far.",
@@ -245,6 +251,8 @@ class ReplaySettings(PlayingSettings):
             raise ValueError("a distribution needs two bins or more, and normalize_rewards to keep returns within them")
         if self.sampler and self.group(RecurrentSettings).memory:
             raise ValueError("a sampler draws single steps, and memory needs sequences: give one of the two")
+        if self.sampler and self.rehearsal:
+            raise ValueError("a sampler draws the whole batch, and rehearsal a share of it: give one of the two")
         return self
 
 
@@ -289,7 +297,7 @@ class ActorCriticSettings(Section):
     critic_lr: float = setting(2e-3, "The learning rate of the critic and the sensor encoders.", gt=0)
     critic_body: Plugin | None = setting(None, "Your own module in place of the critic's layers.", fixed=True)
     init_critics: str | None = setting(None, "A run whose critics this one starts from.")
-    smooth: bool = setting(False, "Make the actor pay for jitter, at a weight that the trainer finds.")
+    smooth: bool = setting(False, "Lower the jitter of continuous actions and of choices, with no weight to tune.")
 
 
 class NetworkSettings(Section):

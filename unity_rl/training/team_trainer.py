@@ -30,7 +30,7 @@ from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.parity import exact_copy, verify_actor
 from unity_rl.onnx_export.writer import export_actor_copy
 from unity_rl.runs.plan import Plan
-from unity_rl.settings.agent import ReplaySettings, SharingSettings
+from unity_rl.settings.agent import ActorCriticSettings, ReplaySettings, SharingSettings
 from unity_rl.settings.reward_signals import RewardSettings
 from unity_rl.spec import behavior_of
 from unity_rl.steps import Actions, Records, Step, policy_inputs
@@ -223,12 +223,13 @@ class TeamTrainer(nn.Module):
         self.require_finite()
         policies = exact_copy(self.algorithm.policies)
         policies.load_state_dict(self.best.actors if best and self.best else self.latest_actors())
+        steady = self.plan.settings.group(ActorCriticSettings).smooth
         exported: dict[str, list[bytes]] = {}
         for role, actor in zip(self.team.roles, policies, strict=False):
             assert isinstance(actor, Actor)
             for spec in role.brains:
                 for slot in range(actor.copies):
-                    data = export_actor_copy(actor, spec, slot, model_format, sample)
+                    data = export_actor_copy(actor, spec, slot, model_format, sample, steady)
                     verify_actor(Model(data), spec, actor, slot, self.seen[role.name])
                     exported.setdefault(spec.behavior, []).append(data)
         return exported

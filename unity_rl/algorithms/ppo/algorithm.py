@@ -177,7 +177,7 @@ class PPO(Algorithm[PPOSettings]):
         batch = Minibatch(gather(rollout.rows[chosen]), rollout.advantages[:, at], rollout.returns[:, at])
         if not self.has_added_objectives:
             return batch
-        if self.settings.smooth:
+        if self.pays_for_jitter:
             successors = np.full_like(self.experience.buffer.next, -1)  # the buffer has forgotten the rollout's links
             successors[rollout.rows] = rollout.following
             batch = replace(batch, streaks=self.experience.batcher.streaks(rollout.rows[chosen], successors, self.rng))

@@ -51,6 +51,7 @@ PLAIN_SAC = {
     "min_n_step": 1,
     "averaging": 0.0,
     "novelty": 0.0,
+    "rehearsal": 0.0,
     "pessimism": 1.0,
     "actor_delay": 1,
     "noise_correlation": 0,

@@ -9,6 +9,7 @@ import numpy as np
 from unity_rl.algorithms.exploration import DecisionRequest, SlotStates
 from unity_rl.errors import BadInputError
 from unity_rl.onnx_export.model import Model
+from unity_rl.onnx_export.steadying import STEADIED
 from unity_rl.onnx_export.value_names import with_stored_names
 from unity_rl.runs.origins import Origin
 from unity_rl.settings.agent import RecurrentSettings
@@ -30,7 +31,9 @@ def memory_size_of(origin: Origin) -> int:
     if origin.plan:
         memory = origin.plan.settings.group(RecurrentSettings).memory
         return memory.size if memory else 0
-    return 128 if players_of(origin)[0].memory_size > 0 else 0
+    player = players_of(origin)[0]
+    is_only_steadied = isinstance(player, Model) and STEADIED in player.metadata.items()
+    return 128 if player.memory_size > 0 and not is_only_steadied else 0
 
 
 def brain_of(player: Player, scene: BrainSpec) -> BrainSpec:
