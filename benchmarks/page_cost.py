@@ -27,5 +27,6 @@ def last(page, has_failed):
     print(f"Keeping it fresh: {fresh / run:.2%}. With the first and last: {(fresh + sum(seconds.values())) / run:.2%}.")
 
 
-Page._write_first_page, Page._write_last_page = first, last
-app(["train", *sys.argv[1:]])
+if __name__ == "__main__":
+    Page._write_first_page, Page._write_last_page = first, last
+    app(["train", *sys.argv[1:]])

@@ -10,7 +10,6 @@ import shutil
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -22,7 +21,7 @@ import unity_rl
 from benchmarks.carrying_on import ISOLATED
 from benchmarks.players import launching
 from tests import csharp
-from unity_rl.evaluation.matches import meet_teams, play_each_side
+from unity_rl.evaluation.matches import meet_teams
 from unity_rl.evaluation.sources import policy_maker
 from unity_rl.evaluation.standalone import UNKNOWN_SCENE_HORIZON, Scorer
 from unity_rl.evaluation.tracked_env import tracked
@@ -83,8 +82,8 @@ def _exports(command, folder, pattern, limit):
     return sorted(found.values())
 
 
-def _curve(player, exports, episodes, sample, self_play):
-    """Under self-play, a model plays each side against random actions."""
+def _curve(player, exports, episodes, sample):
+    """Score each export, and random play."""
     first = exports[0][-1]
     (random := first.with_name("random.onnx")).write_bytes(random_model(first.read_bytes()))
     with unity_rl.open_env(player, seed=SCORING_SEED) as env:
@@ -92,12 +91,7 @@ def _curve(player, exports, episodes, sample, self_play):
         meet_teams(scorer.scene, SCORING_SEED)
 
         def score(model):
-            policy = partial(policy_maker(model, sample, False, self_play), env)
-            if self_play:
-                rival = partial(policy_maker(random, True, False, True), env)
-                played = play_each_side(scorer.scene, policy, rival, partial(scorer.score, episodes=episodes))
-            else:
-                played = scorer.score(policy(), episodes)
+            played = scorer.score(policy_maker(model, sample, final=False)(env), episodes)
             return fmean(own.mean for own in played.brains.values())
 
         return Curve(score(random), [Export(*when, score(model)) for *when, model in exports])
@@ -124,7 +118,7 @@ def their_curve(player, file, interval, episodes, seed, limit, options):
             Path(scratch, "file.yaml").write_text(yaml.safe_dump({"default_settings": settings}))
             command = [options.mlagents_learn.absolute(), "file.yaml", "--env", player, "--seed", seed]
             exports = _exports(command, Path(scratch), "results/*/*/*.onnx", limit)
-            return _curve(player, exports, episodes, True, "self_play" in settings)
+            return _curve(player, exports, episodes, True)
 
     return kept(options.kept, f"{player.stem}-{Path(file).parent}-{seed}-{limit:.0f}", measure)
 
@@ -134,4 +128,4 @@ def our_curve(player, flags, episodes, seed, limit):
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", "unity_rl", "train", "--env", player, "--seed", seed, *flags]
         exports = _exports(command, Path(scratch), "models/*/history/*/*.onnx", limit)
-        return _curve(player, exports, episodes, None, "--self-play" in flags)
+        return _curve(player, exports, episodes, None)

@@ -27,16 +27,16 @@ class Task(NamedTuple):
     flags: tuple[str, ...] = ()
 
 
-RACER = Task("racer", 25_000, 40, "Kart")
+RACER = Task("racer", 30_000, 40, "Kart")
 STYLED_RACER = RACER._replace(flags=("--style", "daring"), steps=2 * RACER.steps)  # as many as both ends get
-MARINE = Task("arena", 60_000, 4000, "Marine", ("--scripted-zombies", "--areas", "16"))
-BODY = Task("gym:HalfCheetah-v5", 40_000, 8)
-FOG = Task("fog", 30_000, 400, "Boat")
+MARINE = Task("arena", 80_000, 4000, "Marine", ("--scripted-zombies", "--areas", "16"))
+BODY = Task("gym:HalfCheetah-v5", 30_000, 8)
+FOG = Task("fog", 24_000, 400, "Boat")
 LIMITS = {  # the limits, and the sweep of fixed weights that they are compared with
-    RACER: (["skid<=3"], [{}, {"skid": 10}, {"skid": 40}]),
-    MARINE: (["miss<=0.25", "hit_taken<=0.02"], [{}, {"ammunition": 4, "bitten": 3}, {"ammunition": 10, "bitten": 3}]),
+    RACER: (["skid<=3"], [{}, {"skid": 20}, {"skid": 40}]),
+    MARINE: (["miss<=0.25", "hit_taken<=0.02"], [{}, {"ammunition": 6, "bitten": 3}, {"ammunition": 12, "bitten": 3}]),
 }
-DIAL_PART, DIAL_WEIGHTS, DIAL_MEASURE = "skid", (10, 0), "skid"
+DIAL_PART, DIAL_WEIGHTS, DIAL_MEASURE = "skid", (20, 0), "skid"
 DIAL_VALUES = (0, 25, 50, 75, 100)
 FOG_LEARNT = 0.5  # a return about 60% of the way from random play's to the script's
 

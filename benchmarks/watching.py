@@ -20,12 +20,15 @@ def timed(kind, method):
     return call
 
 
-for kind in (Doctor, History):
-    for name in ("on_update", "on_step", "on_evaluation"):
-        setattr(kind, name, timed(kind, getattr(kind, name)))
-for scene, algo, steps in (("ball", None, None), ("grid", None, 10_000), ("arms", "ppo", 50_000)):
-    with tempfile.TemporaryDirectory() as folder:
-        spent.clear()
-        began = time.thread_time()
-        unity_rl.train(env=scene, algo=algo, steps=steps, results_dir=folder, settings={"run.threads": 1}, quiet=True)
-        print(scene, {name: f"{own / (time.thread_time() - began):.1%}" for name, own in spent.items()}, flush=True)
+if __name__ == "__main__":
+    for kind in (Doctor, History):
+        for name in ("on_update", "on_step", "on_evaluation"):
+            setattr(kind, name, timed(kind, getattr(kind, name)))
+    for scene, algo, steps in (("ball", None, None), ("grid", None, 10_000), ("arms", "ppo", 50_000)):
+        with tempfile.TemporaryDirectory() as folder:
+            spent.clear()
+            began = time.thread_time()
+            unity_rl.train(
+                env=scene, algo=algo, steps=steps, results_dir=folder, settings={"run.threads": 1}, quiet=True
+            )
+            print(scene, {name: f"{own / (time.thread_time() - began):.1%}" for name, own in spent.items()}, flush=True)

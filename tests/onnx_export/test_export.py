@@ -16,7 +16,7 @@ from unity_rl.networks.graph import ExportGraph
 from unity_rl.onnx_export.checker import PORTABLE_OPERATORS
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy
-from unity_rl.runs.folder import write_models
+from unity_rl.runs.model_files import write_models
 from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
 from unity_rl.steps import BrainStep, Records, Step, policy_inputs
 

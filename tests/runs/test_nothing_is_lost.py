@@ -23,7 +23,8 @@ from unity_rl.errors import BadInputError, RunError
 from unity_rl.files import file_key
 from unity_rl.reporting.refresher import PlotRefresher
 from unity_rl.runs import checkpoints
-from unity_rl.runs.folder import RunFolder, model_files
+from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.model_files import model_files
 from unity_rl.training.team_trainer import TeamTrainer
 from unity_rl.training.trainer_group import TrainerGroup
 

@@ -17,7 +17,8 @@ from unity_rl.config.loading import load_config
 from unity_rl.errors import BadInputError, RunError
 from unity_rl.files import safe_name
 from unity_rl.runs import checkpoints
-from unity_rl.runs.folder import RunFolder, claim
+from unity_rl.runs.claiming import claim
+from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.saver import Saver
 from unity_rl.training.surveying import SURVEY_STEPS
 from unity_rl.training.trainer_group import Resumption, TrainerGroup

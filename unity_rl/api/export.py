@@ -19,7 +19,8 @@ from unity_rl.onnx_export.model import read_onnx
 from unity_rl.plugins import allow
 from unity_rl.reporting.console import speaking
 from unity_rl.runs import checkpoints
-from unity_rl.runs.folder import RunFolder, write_models
+from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.model_files import write_models
 from unity_rl.runs.needs import FOR_LOADING
 from unity_rl.settings.config import Config
 from unity_rl.training.saving import load_trainers

@@ -29,8 +29,9 @@ from unity_rl.ranking.raters import Rater, Solo, Versus, fair_scores, strength_o
 from unity_rl.reporting.console import speaking
 from unity_rl.reporting.matrix import as_table, matrix_picture, matrix_text
 from unity_rl.reporting.progress import Display
-from unity_rl.runs.folder import RunFolder, write_models
+from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.history import Snapshot
+from unity_rl.runs.model_files import write_models
 from unity_rl.spec import Array, behavior_of, side_of
 from unity_rl.steps import player_of
 

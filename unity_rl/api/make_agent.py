@@ -18,7 +18,8 @@ from unity_rl.hardware import choose_threads
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.plugins import allow
 from unity_rl.runs import checkpoints
-from unity_rl.runs.folder import MANIFEST, RunFolder, claim
+from unity_rl.runs.claiming import claim
+from unity_rl.runs.folder import MANIFEST, RunFolder
 from unity_rl.runs.needs import FOR_LOADING, FOR_RESUMING
 from unity_rl.runs.saver import Saver
 from unity_rl.settings.config import Config, EnvSettings

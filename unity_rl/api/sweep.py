@@ -19,8 +19,9 @@ from unity_rl.extra import require
 from unity_rl.files import PathLike, safe_name, user_path
 from unity_rl.plugins import require_importable
 from unity_rl.reporting.console import speaking
+from unity_rl.runs.claiming import path_of_id
 from unity_rl.runs.comparing import Comparison, Row
-from unity_rl.runs.folder import RunFolder, path_of_id
+from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.starting import load_users_job, refuse_to_replace_inputs
 from unity_rl.settings.config import RANDOM_SEED, Config
 from unity_rl.sweeps.folder import SweepFolder, Variant, variant_name

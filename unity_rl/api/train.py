@@ -16,7 +16,8 @@ from unity_rl.plugins import allow
 from unity_rl.reporting.console import recorded, speaking
 from unity_rl.runs import resuming
 from unity_rl.runs.checkpoints import Checkpoint
-from unity_rl.runs.folder import RunFolder, claim
+from unity_rl.runs.claiming import claim
+from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.needs import FOR_RESUMING
 from unity_rl.runs.starting import (
     check_before_launch,

@@ -16,7 +16,7 @@ from unity_rl.evaluation.standalone import Scorer
 from unity_rl.evaluation.tracked_env import tracked
 from unity_rl.hardware import choose_threads
 from unity_rl.reporting.progress import Display
-from unity_rl.runs.folder import write_models
+from unity_rl.runs.model_files import write_models
 from unity_rl.settings.config import Config
 
 log = logging.getLogger(__name__)

@@ -21,7 +21,8 @@ from unity_rl.onnx_export.policy import Policy
 from unity_rl.reporting.progress import Progress
 from unity_rl.reporting.recent import RecentReturns
 from unity_rl.runs import resuming
-from unity_rl.runs.folder import RunFolder, choose_path
+from unity_rl.runs.claiming import choose_path
+from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.needs import FOR_PLAYING
 from unity_rl.runs.starting import given_keys
 from unity_rl.settings.config import Config

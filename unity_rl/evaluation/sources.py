@@ -16,7 +16,8 @@ from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, checksummed, safe_name, user_path
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy, require_fit
-from unity_rl.runs.folder import RunFolder, by_behavior
+from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.model_files import by_behavior
 from unity_rl.runs.needs import FOR_PLAYING
 from unity_rl.settings.config import Config, EnvSettings
 from unity_rl.settings.parameters import as_written

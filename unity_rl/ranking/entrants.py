@@ -15,7 +15,8 @@ from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.onnx_export.weakening import at_random
 from unity_rl.ranking.handicaps import Handicap
-from unity_rl.runs.folder import RunFolder, by_behavior
+from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.model_files import by_behavior
 from unity_rl.spec import behavior_of
 
 

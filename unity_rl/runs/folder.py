@@ -1,37 +1,33 @@
-"""A run's folder: who may write it, and what is where."""
+"""A run's folder: what is where."""
 
 import contextlib
 import glob
 import itertools
 import json
-import logging
 import os
 import re
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from unity_rl.config.loading import RUN_CONFIG, RUN_MANIFEST, load_job
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.experience.team import Team
-from unity_rl.files import PathLike, checksummed, file_key, remove, safe_name, unless_held, user_path, write_atomically
-from unity_rl.reporting.metrics import HEADER, MEASURES
+from unity_rl.files import PathLike, remove, safe_name, user_path, write_atomically
+from unity_rl.reporting.metrics import HEADER
 from unity_rl.runs import history, migrations
 from unity_rl.runs.history import Snapshot
+from unity_rl.runs.model_files import model_files, slot_files
 from unity_rl.runs.trust import Trust
 from unity_rl.settings.config import Config
 from unity_rl.spec import behavior_of
 
-log = logging.getLogger(__name__)
 FORMAT = 3
 MANIFEST = RUN_MANIFEST
 STATUS = "status.json"
-LOCK = ".lock"
 LAUNCHES = "launches.json"
 PAGE = "report.html"
 PAGE_UPDATES = "logs/page-updates.js"  # what an open page loads while its run trains
@@ -67,59 +63,6 @@ _REPORTS = [
     "tensorboard/*/events.out.tfevents.*.unity-rl",
     f"{history.FOLDER}/{history.INDEX}",
 ]
-
-
-def _slot_files(stem: str, count: int) -> list[str]:
-    return [f"{stem}.onnx"] if count == 1 else [f"{stem}-{slot}.onnx" for slot in range(count)]
-
-
-def model_files(counts: Mapping[str, int]) -> dict[str, list[str]]:
-    """Return the names of each behaviour's model files.
-
-    One whose file some system would take for that of an earlier one gets a checksum in its name.
-    """
-    files: dict[str, list[str]] = {}
-    taken: set[str] = set()
-    for behavior, count in counts.items():
-        files[behavior] = _slot_files(safe_name(behavior), count)
-        name = behavior
-        while not taken.isdisjoint(map(file_key, files[behavior])):
-            name = checksummed(name)
-            files[behavior] = _slot_files(name, count)
-        taken.update(map(file_key, files[behavior]))
-    return files
-
-
-def by_behavior(files: Sequence[Path]) -> dict[str, list[Path]]:
-    """Group model files by behaviour. `Name-0.onnx`, `Name-1.onnx` and so on are the slots of one."""
-    named: dict[str, list[Path]] = {}
-    for file in sorted(files, key=lambda file: (len(file.stem), file.stem)):
-        base = re.sub(r"-\d+$", "", file.stem)
-        slotted = {f"{base}-0", f"{base}-1"} <= {other.stem for other in files}
-        if not slotted and file.stem in named:
-            raise BadInputError(f"Two models are named {file.name}. Give one for each behaviour, or use --against.")
-        named.setdefault(behavior_of(base if slotted else file.stem), []).append(file)
-    return named
-
-
-def write_models(
-    folder: Path,
-    models: Mapping[str, Sequence[bytes]],
-    remedy: str | None = None,
-    files: Mapping[str, Sequence[str]] | None = None,
-) -> list[Path]:
-    """Write the models, and return the files that are now up to date.
-
-    With a `remedy`, one that is held open gets only a warning.
-    """
-    written = []
-    files = files or model_files({name: len(slot_models) for name, slot_models in models.items()})
-    for name, slot_models in models.items():
-        for file, data in zip(files[name], slot_models, strict=True):
-            with unless_held(remedy) if remedy else contextlib.nullcontext():
-                write_atomically(folder / file, data)
-                written.append(folder / file)
-    return written
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -165,7 +108,7 @@ class RunFolder:
             if cls(path).is_run:
                 return cls(path)
         for path in paths:
-            _refuse_mlagents_results(path)
+            refuse_mlagents_results(path)
         runs = [str(manifest.parent) for root in roots for manifest in sorted(root.glob(f"*/{MANIFEST}"))]
         remedy = suggest(str(name), runs) if runs else "Give the path of a folder that `unity-rl train` wrote."
         raise BadInputError(f"{name} is not a run folder: it has no {MANIFEST}. {remedy}")
@@ -210,11 +153,9 @@ class RunFolder:
         manifest = read_versioned(self.path / MANIFEST)
         folder = self.final if final else self.path
         files = manifest.get("files") or {
-            name: _slot_files(safe_name(name), count) for name, count in manifest["models"].items()
+            name: slot_files(safe_name(name), count) for name, count in manifest["models"].items()
         }
-        return {
-            behavior_of(name): [folder / Path(file).name for file in slot_files] for name, slot_files in files.items()
-        }
+        return {behavior_of(name): [folder / Path(file).name for file in names] for name, names in files.items()}
 
     def status(self) -> dict[str, Any]:
         """Return the lessons, ratings and win rates at the latest checkpoint, in a run that has any."""
@@ -249,106 +190,9 @@ class RunFolder:
         write_versioned(self.path / MANIFEST, {"teams": [], "models": {}})
 
 
-def _refuse_mlagents_results(path: Path) -> None:
+def refuse_mlagents_results(path: Path) -> None:
     if (path / "run_logs").is_dir():
         raise BadInputError(
             f"{path} was written by mlagents-learn, so it is left alone. To carry on from it, train under another "
             f"--run-id with --initialize-from {path}. Its .onnx files play with --inference or `unity-rl eval`."
         )
-
-
-def _is_vacant(path: Path) -> bool:
-    return not path.exists() or (
-        path.is_dir() and all(entry.name in (LOCK, "logs", f".{MANIFEST}.partial") for entry in path.iterdir())
-    )
-
-
-def choose_path(config: Config, force: bool, resume: bool) -> Path:
-    """Choose the run's folder. Without an id, that is a new one, or the scene's latest run for --resume.
-
-    For --force it has the scene's plain name, unless the scene has several runs.
-    """
-    results = user_path(config.run.results_dir)
-    if config.run.id is not None:
-        return path_of_id(config.run.id, results)
-    source = config.env.path
-    if "path" not in config.env.model_fields_set:
-        source = config.agent.get("demos") or source
-    scene = safe_name(user_path(source.rpartition(":")[2]).stem or "run")
-    taken = []
-    free = results / scene
-    while free.exists():
-        taken.append(free)
-        free = results / f"{scene}-{len(taken) + 1}"
-    if force and taken:
-        _refuse_to_choose_among_runs(results, scene)
-    if resume and taken:
-        return taken[-1]
-    return results / scene if force else free
-
-
-def _refuse_to_choose_among_runs(results: Path, scene: str) -> None:
-    numbered = [
-        path.name
-        for path in sorted(results.iterdir(), key=lambda path: (len(path.name), path.name))
-        if re.fullmatch(rf"{re.escape(file_key(scene))}-\d+", file_key(path.name)) and RunFolder(path).is_run
-    ]
-    if numbered:
-        raise BadInputError(
-            f"{results} has several runs of this scene: {', '.join([scene, *numbered])}. Say which one --force should "
-            "replace with --run-id, or leave --force out to start a new run."
-        )
-
-
-def _refuse_linked_files(folder: RunFolder) -> None:
-    """Refuse a link in place of a file that training writes into, since it could lead to any file of the user's."""
-    for path in (folder.metrics, folder.path / MEASURES, *folder.logs.glob("*")):
-        if path.is_symlink() and not path.is_dir():
-            raise BadInputError(
-                f"{path} is a link, so training would write into another file. Replace it with a copy, or remove it."
-            )
-
-
-def path_of_id(run_id: str, results: Path) -> Path:
-    if safe_name(run_id) != run_id:
-        raise BadInputError(f"The run id '{run_id}' is not a plain folder name. Choose the place with --results-dir.")
-    return results / run_id
-
-
-@contextlib.contextmanager
-def claim(config: Config, force: bool, resume: bool) -> Iterator[RunFolder]:
-    """Yield the run's folder, locked. It is removed again if it was new and the run never started."""
-    if force and resume:
-        raise BadInputError("--resume goes on with a run and --force replaces it. Give one of them.")
-    folder = RunFolder(choose_path(config, force, resume))
-    if resume and not folder.path.exists():
-        runs = [manifest.parent.name for manifest in sorted(folder.path.parent.glob(f"*/{MANIFEST}"))]
-        raise BadInputError(f"There is no run {folder.path} to resume. {suggest(folder.path.name, runs)}")
-    if not _is_vacant(folder.path):
-        if not folder.is_run:
-            _refuse_mlagents_results(folder.path)
-            raise BadInputError(f"{folder.path} exists and is not a run, so it is left alone. Choose another --run-id.")
-        if not (force or resume):
-            raise BadInputError(
-                f"The run {folder.path} exists. Go on with --resume, replace it with --force, or give another --run-id."
-            )
-    _refuse_linked_files(folder)
-    is_new = not folder.path.exists()
-    lock = locked(folder.path)
-    try:
-        with lock:
-            yield folder
-    finally:
-        if is_new and _is_vacant(folder.path):
-            shutil.rmtree(folder.path, ignore_errors=True)
-
-
-def locked(path: Path) -> contextlib.AbstractContextManager[object]:
-    """Make the folder of a run or a sweep, and lock it at once. Leaving the context unlocks it."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        return FileLock(path / LOCK, timeout=0).acquire()
-    except Timeout:
-        raise BadInputError(f"Another process is writing {path}. Stop it, or choose another --run-id.") from None
-    except OSError as error:
-        raise BadInputError(f"Cannot write {path}: {error.strerror}. Choose another --results-dir.") from None

@@ -11,8 +11,9 @@ from unity_rl.errors import BadInputError, suggest
 from unity_rl.files import PathLike, user_path
 from unity_rl.onnx_export.model import Model
 from unity_rl.runs import checkpoints
-from unity_rl.runs.folder import RunFolder, by_behavior
+from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.migrations import Json
+from unity_rl.runs.model_files import by_behavior
 from unity_rl.runs.needs import FOR_LOADING
 from unity_rl.runs.plan import Plan
 from unity_rl.settings.config import Config

@@ -10,8 +10,9 @@ from typing import Any, Literal
 
 from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, remove, safe_name, user_path
+from unity_rl.runs.claiming import LOCK, locked
 from unity_rl.runs.comparing import Group
-from unity_rl.runs.folder import LOCK, RunFolder, locked, read_versioned, write_versioned
+from unity_rl.runs.folder import RunFolder, read_versioned, write_versioned
 
 MANIFEST = "sweep.json"
 TRIALS = "v[0-9]*-seed[0-9]*"  # the pattern of their names

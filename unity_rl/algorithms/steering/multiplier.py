@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from unity_rl.settings.steering import Limit
 
-LEAST_SHARE, FIRST_SHARE, MOST_SHARE = 0.003, 0.1, 10.0
-CEILING_UPDATES = 2500  # the share may be 1 at first, and 1 more after each so many updates
+LEAST_SHARE, MOST_SHARE = 0.003, 10.0
+CEILING_UPDATES = 6000  # after which the share may be 1; its ceiling grows with their cube
 RESPONSE_UPDATES = 600  # about what a policy needs to answer a new price, and so the time in which that grows e-fold
 LARGEST_STEP = 0.1  # of the share's logarithm, for one episode with a usual excess
 MARGIN = 0.1  # it aims this share inside the bound, or every second policy would break the limit
@@ -23,7 +23,7 @@ EVALUATION_WEIGHT = 0.5  # of each evaluation, in `exploration_gap`
 class Multiplier:
     """The state of one limit for one policy. It rises while episodes break the limit, and falls while they keep it."""
 
-    share: float = FIRST_SHARE
+    share: float = LEAST_SHARE
     episodes: int = 0
     updates: float = 0.0
     amount: float = 0.0  # the running mean of the training episodes
@@ -43,8 +43,8 @@ class Multiplier:
         # would count for less than the many episodes without it.
         if usual_excess := max(math.sqrt(self.square), abs(limit.bound)):
             step = min(updates / RESPONSE_UPDATES, LARGEST_STEP) * excess / usual_excess
-            # A beginner breaks limits at any price, and at a high one it would learn to do nothing.
-            ceiling = min(1 + self.updates / CEILING_UPDATES, MOST_SHARE)
+            # A beginner breaks limits at any price, and even at a modest one it would learn not to try.
+            ceiling = min(LEAST_SHARE + (self.updates / CEILING_UPDATES) ** 3, MOST_SHARE)
             self.share = min(max(self.share * math.exp(min(step, 1)), LEAST_SHARE), ceiling)
         self.square += max(SPREAD_WEIGHT, 1 / self.episodes) * (excess**2 - self.square)
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from unity_rl.config.arguments import as_resolved
 from unity_rl.errors import FileHeldError, RunError, UnityRLError
 from unity_rl.files import WarnOnFailure, unless_held
-from unity_rl.runs.folder import RunFolder, model_files, write_models
+from unity_rl.runs.folder import RunFolder
+from unity_rl.runs.model_files import model_files, write_models
 from unity_rl.runs.plan import Plan
 from unity_rl.runs.saver import Saver
 from unity_rl.training.imitation import NoScene

@@ -8,9 +8,9 @@ from statistics import fmean
 from unity_rl.config import brains as routing
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.files import WarnOnFailure
-from unity_rl.runs.folder import model_files, write_models
 from unity_rl.runs.history import Snapshot, least_telling
 from unity_rl.runs.migrations import Json
+from unity_rl.runs.model_files import model_files, write_models
 from unity_rl.spec import behavior_of
 from unity_rl.steps import Step
 from unity_rl.training.episode_history import Finished
