@@ -158,7 +158,7 @@ def test_a_beginner_pays_next_to_nothing_for_breaking_a_limit():
 
 
 def test_a_limit_is_kept_without_giving_up_the_task(tmp_path, monkeypatch):
-    monkeypatch.setattr("unity_rl.algorithms.steering.multiplier.RESPONSE_UPDATES", 100)  # so small a task is quick
+    monkeypatch.setattr("unity_rl.algorithms.steering.multiplier.RESPONSE_UPDATES", 50)  # so small a task is quick
     monkeypatch.setattr("unity_rl.algorithms.steering.multiplier.CEILING_UPDATES", 200)
     run = train(tmp_path, 5000, limits=["noise<=1", "fuel>=2.2"])  # left alone, it makes a noise of 1.6
     assert [verdict.is_kept for verdict in run.limits] == [True, True]
