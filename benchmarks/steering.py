@@ -30,7 +30,7 @@ class Task(NamedTuple):
 RACER = Task("racer", 30_000, 40, "Kart")
 STYLED_RACER = RACER._replace(flags=("--style", "daring"), steps=2 * RACER.steps)  # as many as both ends get
 MARINE = Task("arena", 80_000, 4000, "Marine", ("--scripted-zombies", "--areas", "16"))
-BODY = Task("gym:HalfCheetah-v5", 30_000, 8)
+BODY = Task("gym:HalfCheetah-v5", 40_000, 8)
 FOG = Task("fog", 24_000, 400, "Boat")
 LIMITS = {  # the limits, and the sweep of fixed weights that they are compared with
     RACER: (["skid<=3"], [{}, {"skid": 20}, {"skid": 40}]),

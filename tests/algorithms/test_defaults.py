@@ -140,7 +140,7 @@ def test_the_horizon_reaches_the_next_reward_and_grows_with_the_updates():
     assert horizon(250, gamma=0.9) == pytest.approx(10)
 
 
-@pytest.mark.parametrize(("gap", "length", "summed"), [(1.5, 500, 1), (50, 500, 6), (5000, 500, 10), (50, 10, 1)])
+@pytest.mark.parametrize(("gap", "length", "summed"), [(25, 500, 1), (50, 500, 4), (5000, 500, 10), (50, 10, 1)])
 def test_returns_are_longer_where_rewards_are_rare_and_episodes_long(gap, length, summed):
     run = SimpleNamespace(reward_gap=gap, true_ends=0)
     assert schedules.n_step(defaults("sac", SceneProfile(10**6)), run, length) == summed

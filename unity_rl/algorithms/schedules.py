@@ -19,6 +19,7 @@ ENOUGH_FOR_NOVELTY, ENOUGH_FOR_CHANCE = 1, 5
 NEGLIGIBLE_SEARCH = 0.02
 RANDOM_SHARE, RANDOM_STRETCHES = 0.5, 2  # of a search; and its stretches while the run doubles in length
 RARE_GAP = 250  # decisions between rewards, at which pessimism has halved
+ONE_STEP_GAP = 25  # decisions between rewards, up to which a target holds only one
 LONGEST_N_STEP, N_STEP_SHARE = 10, 0.1  # of the mean episode
 
 
@@ -128,7 +129,7 @@ def n_step(settings: ReplaySettings, run: Statistics, episode_length: float) -> 
 
     Longer sums carry a rare reward back sooner, and are biased by the exploring actions along the way.
     """
-    wanted: float = min(0.9 * run.reward_gap**0.5, N_STEP_SHARE * episode_length, LONGEST_N_STEP)
+    wanted: float = min((run.reward_gap / ONE_STEP_GAP) ** 2, N_STEP_SHARE * episode_length, LONGEST_N_STEP)
     return settings.n_step or max(round(wanted), settings.min_n_step if run.true_ends else 1)
 
 
