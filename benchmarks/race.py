@@ -1,8 +1,8 @@
 """unity-rl against mlagents-learn over the wire: `python -m benchmarks.race [SCENE...]`. It needs Mono and MuJoCo.
 
-Both train on the same executable and seed. No default was tuned on these games, apart from `vault`. mlagents-learn gets
-Unity's files for the like scene, and we get no settings. Each exported model is timed from the launch, and scored
-afterwards. The marks lie half and 95% of the way from random play to mlagents-learn's best model.
+Both train on the same executable and seed. No default was tuned on these games, apart from `vault` and `brigade`.
+mlagents-learn gets Unity's files for the like scene, and we get no settings. Each exported model is timed from the
+launch, and scored afterwards. The marks lie half and 95% of the way from random play to its best model.
 """
 
 import argparse

@@ -108,6 +108,7 @@ SETS = {
         csharp("arena", 300_000, 189, SCRIPT, 1500, random=-18, against_script="Marine"),
         csharp("racer", 150_000, 117.7, SCRIPT, 48),
         csharp("vault", 150_000, 2.87, SCRIPT, 200, random=-1.08),
+        csharp("brigade", 150_000, 34.4, SCRIPT, 100, random=0.27),
         csharp("push", 150_000, 4.79, SCRIPT, 200, random=-0.973),
     ],
     "held-out": [

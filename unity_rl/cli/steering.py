@@ -7,7 +7,7 @@ from typer import Option
 
 from unity_rl.errors import BadInputError
 
-Smooth = Annotated[bool, Option("--smooth", help="Make the policy pay for jitter, at a weight that the trainer finds.")]
+Smooth = Annotated[bool, Option("--smooth", help="Lower the jitter of actions and choices, with no weight to tune.")]
 RewardWeights = Annotated[
     list[str] | None,
     Option("--reward-weight", metavar="PART=W", help="Multiply a reward part; 0 drops it, and W0:W1 follows a dial."),

@@ -1,6 +1,6 @@
 // Three firefighters in a SimpleMultiAgentGroup put out fires for 20 s. Each has water for one fire, and refills at
 // the well in the middle. A fire pays the group 1, and another then breaks out. Nobody has a reward of their own.
-// No default of the trainer is tuned on this game. Flags: --areas N (6), --random.
+// Flags: --areas N (6), --random.
 using System.Collections.Generic;
 using System.Linq;
 using Unity.MLAgents;
