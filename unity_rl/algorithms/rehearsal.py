@@ -14,6 +14,18 @@ LEAD_UP = 30  # the decisions before a reward that are rehearsed with it
 POOL = 2048  # rows that are picked at a time
 RARE_GAP = 100  # decisions between rewards, at which rehearsal has half of its share
 FEW_REWARDS, MANY_REWARDS = 5, 1000  # in replay; it has half of its share at either
+NEGLIGIBLE_SHARE = 0.01  # about one row of a batch
+
+
+def _worth(gains: Array, transitions: int) -> float:
+    """Return how much rehearsal these gains call for, from 0 to 1, in a replay of that many transitions."""
+    if not gains.any():
+        return 0.0
+    gap = float(np.mean(gains**2) / gains.mean() ** 2)
+    rewards = transitions / gap
+    rarity = gap / (gap + RARE_GAP)
+    variety = rewards / (rewards + FEW_REWARDS)  # the very first would be learnt by heart
+    return rarity * variety / (1 + (rewards / MANY_REWARDS) ** 2)
 
 
 class Rehearsal:
@@ -27,8 +39,9 @@ class Rehearsal:
 
     def refill(self, rows: Array, gains: Array, most_share: float) -> None:
         """Pick a new pool, given an even sample of replay's rows and by how much each one's reward beats the usual."""
-        self.share = 0.0
-        if not (most_share and gains.any()):
+        self.share = most_share * _worth(gains, self._buffer.transitions)
+        if self.share < NEGLIGIBLE_SHARE:
+            self.share = 0.0
             return
         weights = gains**2  # so that a trace of shaping is not rehearsed
         rewarded = self._rng.choice(rows, POOL, p=weights / weights.sum())
@@ -37,13 +50,7 @@ class Rehearsal:
         # A path repeats an episode's first row. Leaving those out rehearses a short episode no more than a long one.
         is_new = (back == 0) | (lead_ups[back, each] != lead_ups[back - 1, each])
         self._pool = lead_ups[back, each][is_new]
-
-        gap = float(weights.mean() / gains.mean() ** 2)
-        rewards = self._buffer.transitions / gap
-        rarity = gap / (gap + RARE_GAP)
-        variety = rewards / (rewards + FEW_REWARDS)  # the very first would be learnt by heart
-        fading = 1 / (1 + (rewards / MANY_REWARDS) ** 2)
-        self.share = most_share * rarity * variety * fading * len(self._pool) / POOL
+        self.share *= float(is_new.mean())
 
     def mixed_into(self, rows: Array) -> Array:
         """Return these rows, with a share of them replaced by rows of the pool."""
