@@ -33,6 +33,8 @@ CASES = [
     ("spread", "maddpg", {"other_actions": "current"}),
     ("herd", "masac", CENTRAL),
     ("herd", "mappo", SCHEDULED),
+    ("ball", "sac", {"sampler": "prioritised"}),
+    ("grid-vector", "dqn", {"sampler": "prioritised"}),
 ]
 
 

@@ -1,5 +1,7 @@
 """Runs that are given no length, or one in minutes."""
 
+import gymnasium
+import numpy as np
 import pytest
 
 import unity_rl
@@ -7,7 +9,7 @@ from tests.broken_scenes import Sound
 from unity_rl.runs.folder import RunFolder
 from unity_rl.scenes import SCENES
 from unity_rl.training.callbacks import plateau
-from unity_rl.training.evaluation import trend
+from unity_rl.training.evaluation import horizon, trend
 from unity_rl.training.evaluation.trend import Point
 from unity_rl.training.outcome import NOTHING_LEARNT, STOPPED_IMPROVING
 
@@ -16,6 +18,16 @@ QUICK = {"env.in_process": True, "gif.final": False, "agent.algo": "ppo", "agent
 
 def train(folder, **more):
     return unity_rl.train(results_dir=folder, quiet=True, **{"env": "point", "settings": QUICK} | more)
+
+
+class StopAt(unity_rl.Callback):
+    def __init__(self, last_step):
+        super().__init__()
+        self._last_step = last_step
+
+    def on_step(self):
+        if self.steps > self._last_step:
+            self.stop("enough")
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +45,30 @@ def test_a_run_ends_when_it_has_stopped_improving_and_a_length_takes_it_on(tmp_p
     assert longer.steps >= run.steps + 500
 
 
+class Tightrope(gymnasium.Env):
+    """Each step pays 1, and only a fall ends an episode."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._lean = 0.0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self._lean += 0.3 * (2 * action - 1) + self.np_random.uniform(-0.05, 0.05)
+        return np.float32([self._lean]).clip(-1, 1), 1.0, abs(self._lean) > 1, False, {}
+
+
+def test_a_policy_that_never_fails_does_not_seem_to_improve_as_the_horizon_grows(tmp_path, monkeypatch):
+    monkeypatch.setattr(horizon, "USUAL", 20)
+    monkeypatch.setattr(plateau, "USUAL", 20)
+    settings = {"gif.final": False, "env.num_envs": 8, "agent.algo": "ppo", "agent.epochs": 2}
+    run = train(tmp_path, env=f"python:{__name__}:Tightrope", settings=settings, callbacks=[StopAt(40_000)])
+    assert run.stopped_because == STOPPED_IMPROVING
+
+
 def test_a_plateau_at_random_play_ends_late_and_with_a_finding(tmp_path):
     run = train(tmp_path, settings=QUICK | {"agent.actor_lr": 1e-12, "run.sample": True})
     assert run.stopped_because == NOTHING_LEARNT and run.steps >= 15_000
@@ -42,14 +78,9 @@ def test_a_plateau_at_random_play_ends_late_and_with_a_finding(tmp_path):
 def test_a_run_does_not_end_in_the_middle_of_a_curriculum(tmp_path, monkeypatch):
     monkeypatch.setattr(Sound, "parameters", {"unused": 1.0})
 
-    class Stop(unity_rl.Callback):
-        def on_episode(self, episode):
-            if self.steps > 25_000:
-                self.stop("enough")
-
     lessons = [{"value": 1, "completion_criteria": {"measure": "reward", "threshold": 1e9}}, {"value": 2}]
     settings = QUICK | {"agent.actor_lr": 1e-12, "run.sample": True, "curriculum.unused": lessons}
-    assert train(tmp_path, settings=settings, callbacks=[Stop()]).stopped_because == "enough"
+    assert train(tmp_path, settings=settings, callbacks=[StopAt(25_000)]).stopped_because == "enough"
 
 
 def test_updates_pause_while_a_target_is_confirmed(tmp_path):
@@ -103,7 +134,7 @@ def test_a_long_runs_training_returns_take_few_points_and_lose_no_episode():
     points = []
     for step in range(1, 20_001):
         points = trend.extended(points, Point(step, step % 2, 0, 1))
-    assert len(points) < 250 and trend.pooled(points) == pytest.approx((20_000, 0.5, 0.5, 20_000))
+    assert len(points) < 250 and trend.pooled(points) == pytest.approx((20_000, 0.5, 0.5, 20_000, 0))
 
 
 def test_a_run_goes_on_while_only_its_training_returns_rise(tmp_path, monkeypatch):

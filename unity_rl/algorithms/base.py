@@ -339,7 +339,7 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
         """Tell replay's sampler the latest batch's errors, whose last axis is the batch."""
         counted = (timestep.valued > 0).expand(torch.broadcast_shapes(errors.shape, timestep.valued.shape))
         totals = (errors.detach().abs() * counted).flatten(0, -2).sum(0)
-        self.experience.report_errors((totals / counted.flatten(0, -2).sum(0).clamp(min=1)).cpu().numpy())
+        self.experience.report_errors(totals / counted.flatten(0, -2).sum(0).clamp(min=1))
 
     def forgo_updates(self) -> None:
         """Count all decisions so far as having had their updates."""

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from unity_rl import plugins
 from unity_rl.algorithms import schedules
@@ -11,6 +12,7 @@ from unity_rl.algorithms.novelty import Novelty
 from unity_rl.algorithms.rehearsal import Rehearsal
 from unity_rl.algorithms.reward_signals.combined import RewardSignals
 from unity_rl.algorithms.steering.rewards import SteeredRewards
+from unity_rl.capture.deferring import deferred
 from unity_rl.experience.batches import Batcher, Transitions
 from unity_rl.experience.buffer import GOES_ON, VALUED, TrajectoryBuffer
 from unity_rl.experience.samplers import Replay, Sampler
@@ -161,9 +163,11 @@ class BatchSource:
         self.unreported = rows
         return batch
 
-    def report_errors(self, errors: Array) -> None:
+    @deferred
+    def report_errors(self, errors: Tensor) -> None:
+        """Tell the sampler the error of each row of the latest batch."""
         if self.unreported is not None:
-            self.sampler.update(self.unreported, errors)
+            self.sampler.update(self.unreported, errors.cpu().numpy().copy())  # a replay reuses the tensor
         self.unreported = None
 
     def sample_sequences(self, count: int, n_step: int, memory: ReplayMemorySettings) -> Transitions:

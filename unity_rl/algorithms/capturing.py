@@ -11,7 +11,7 @@ from unity_rl.algorithms.batch_source import BatchSource
 from unity_rl.capture.errors import CannotCaptureError, TooLargeError
 from unity_rl.capture.replay import Captured
 from unity_rl.capture.timing import replay_is_faster
-from unity_rl.settings.agent import ActorCriticSettings, PlayingSettings, RecurrentSettings, ReplaySettings
+from unity_rl.settings.agent import ActorCriticSettings, PlayingSettings, RecurrentSettings
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -34,14 +34,13 @@ class Capturing:
         self._experience = experience
         self._has_warned = False
         settings = experience.settings
-        # A user's algorithm, losses or sampler may read any number of the run, and sequences vary in length.
         self._is_enabled = (
             isinstance(settings, PlayingSettings)
             and settings.capture
+            # A user's algorithm or losses may count their calls, which a replay would not make.
             and is_built_in
             and not settings.losses
-            and not settings.group(ReplaySettings).sampler
-            and not settings.group(RecurrentSettings).memory
+            and not settings.group(RecurrentSettings).memory  # sequences vary in length
             and gains_from_capture(experience.device)
         )
         has_users_body = settings.actor_body or settings.group(ActorCriticSettings).critic_body

@@ -5,13 +5,14 @@ from statistics import fmean, pstdev
 
 from unity_rl.diagnosis.findings import Finding
 from unity_rl.evaluation.readings import Reading
-from unity_rl.evaluation.scores import Evaluation
+from unity_rl.evaluation.scores import Evaluation, Score
 from unity_rl.runs.migrations import Json
 from unity_rl.spec import behavior_of
 from unity_rl.steps import Step
 from unity_rl.training.callbacks.doctor import Doctor
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.evaluation import trend
+from unity_rl.training.evaluation.horizon import USUAL
 from unity_rl.training.evaluation.steering import reweighted_return
 from unity_rl.training.evaluation.trend import Point
 from unity_rl.training.outcome import NOTHING_LEARNT, STOPPED_IMPROVING
@@ -78,12 +79,20 @@ class Plateau(Callback):
         for brain, score in evaluation.judged.items():
             judged = evaluation.measures.get(settings.measure) if settings.measure else score
             if judged and behavior_of(brain) in self.group.trained:
-                mean = reweighted_return(self.group.trainers, brain, judged.mean, judged.reward_parts)
-                mean = -mean if settings.minimise else mean
-                episodes = min(judged.episodes, evaluation.independent_episodes.get(brain, judged.episodes))
-                self._evaluated[behavior_of(brain)].append(Point(steps, mean, judged.std, episodes))
+                self._add_evaluation(brain, judged, steps, evaluation.independent_episodes.get(brain, judged.episodes))
         if self.group.counter.is_open_ended and not self.runner.stop_reason:
             self._stop_if_level(steps)
+
+    def _add_evaluation(self, brain: str, score: Score, steps: int, independent_episodes: int) -> None:
+        mean = reweighted_return(self.group.trainers, brain, score.mean, score.reward_parts)
+        mean = -mean if self.group.config.eval.minimise else mean
+        episodes = min(score.episodes, independent_episodes)
+        outlasted = (score.horizon or 0) if score.unfinished == score.episodes else 0
+        if outlasted >= USUAL:  # so long an episode shows as much as several, and a lone agent plays few of them
+            episodes = max(episodes, trend.LEAST_EPISODES)
+        length = score.horizon or round(score.length)
+        earlier = [trend.stretched(point, length) for point in self._evaluated[behavior_of(brain)]]
+        self._evaluated[behavior_of(brain)] = [*earlier, Point(steps, mean, score.std, episodes, outlasted)]
 
     def _stop_if_level(self, steps: int) -> None:
         is_level = steps >= LEAST_STEPS and all(self._is_level(name, steps) for name in self._evaluated)

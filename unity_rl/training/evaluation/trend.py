@@ -19,6 +19,7 @@ class Point(NamedTuple):
     mean: float
     deviation: float
     episodes: int
+    outlasted: int = 0  # the horizon, if every episode was still going by then
 
     @property
     def error(self) -> float:
@@ -44,6 +45,17 @@ def in_span(points: Sequence[Point], span: tuple[float, float], steps: float) ->
         chosen = until_last[-len(chosen) - 1 :]
     result = pooled(chosen)
     return result if result and result.episodes >= LEAST_EPISODES else None
+
+
+def stretched(point: Point, length: int) -> Point:
+    """Return the point as it would be over episodes of that length, if its own all outlasted a shorter horizon.
+
+    The horizon grows with the run. Without this, a policy that never fails would seem to improve for ever.
+    """
+    if not 0 < point.outlasted < length:
+        return point
+    factor = length / point.outlasted
+    return point._replace(mean=factor * point.mean, deviation=factor * point.deviation, outlasted=length)
 
 
 def is_clearly_above(later: Point, earlier: Point) -> bool:
