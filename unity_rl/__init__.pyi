@@ -1,7 +1,8 @@
 from .adapters.as_gymnasium import as_gymnasium, as_gymnasium_env
 from .adapters.as_pettingzoo import as_pettingzoo
-from .algorithms.base import Algorithm, OffPolicyAlgorithm
+from .algorithms.base import Algorithm
 from .algorithms.objective import Objective
+from .algorithms.off_policy import OffPolicyAlgorithm
 from .algorithms.optimiser import Optimiser, Target
 from .algorithms.reward_signals.base import RewardSignal
 from .algorithms.terms import Losses

@@ -1,6 +1,7 @@
 """What an algorithm learns from: stored rows, as batches with their rewards and discounts."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from unity_rl import plugins
 from unity_rl.algorithms import schedules
 from unity_rl.algorithms.novelty import Novelty
+from unity_rl.algorithms.rarity import RewardSample
 from unity_rl.algorithms.rehearsal import Rehearsal
 from unity_rl.algorithms.reward_signals.combined import RewardSignals
 from unity_rl.algorithms.steering.rewards import SteeredRewards
@@ -26,9 +28,6 @@ from unity_rl.spec import Array
 
 GAP_SAMPLES, MOST_GAP_SAMPLES, SAMPLES_A_GAP = 16_384, 262_144, 24
 GAP_SMOOTHING = 0.25  # the weight of each new measurement
-LOST_REWARDS = 25  # an episode's true end counts as the loss of that many usual rewards
-PENALTY_SHARE = 0.04  # of a reward; in a scene with nothing but penalties, the search for rewards must end too
-ROUNDING = 1e-3  # rewards that differ from the usual one by less than this share of it are the same
 LONGEST_RETURN, RETURN_SAMPLES = 200, 10_000  # in rows
 
 
@@ -80,6 +79,15 @@ class BatchSource:
         self.team = self.signals.team = self.steering.team = team
         self.batcher = Batcher(team, self.buffer, self.device, self._rewards_with_novelty)
 
+    def arrays(self) -> dict[str, Array]:
+        """Return what a checkpoint must hold of it beside its counters, so that a resumed run goes on as it would."""
+        return self.novelty.arrays() | self.rehearsal.arrays()
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        """Take over its part of a checkpoint's arrays."""
+        self.novelty.load(arrays, len(self.team.roles))
+        self.rehearsal.load(arrays)
+
     @property
     def n_step(self) -> int:
         """How many rewards a target sums before it bootstraps."""
@@ -97,30 +105,20 @@ class BatchSource:
         """Return which slots of these rows count. An empty one would pass for a reward of 0."""
         return self.buffer.columns["flags"][rows, :, VALUED]
 
-    def measure_reward_gap(self) -> None:
-        """Measure the decisions between rewards that stand out and their number in storage, and pick some to rehearse.
-
-        If one reward in n stands out, the deviations' mean square is n times their squared mean. A trace of shaping
-        hardly changes that, and rewards that vary all the time give about 1.
-        """
+    def measure_reward_gap(self) -> RewardSample:
+        """Measure how far apart and how many the rewards are that stand out, and return the sample that shows it."""
         samples = np.clip(SAMPLES_A_GAP * self.reward_gap, GAP_SAMPLES, MOST_GAP_SAMPLES)  # or a rare reward is missed
         rows = self.buffer.draw(min(int(samples), 4 * self.buffer.transitions), self.rng)
         following, valued = self.buffer.next[rows], self.valued(rows)
         rewards = self._scenes_rewards(rows, following)[valued].astype(np.float64)
         has_ended = ~self.buffer.columns["flags"][following, :, GOES_ON][valued]
-        usual = np.median(rewards)
-        rewards[np.isclose(rewards, usual, rtol=ROUNDING, atol=0)] = usual
-        surprises = rewards - usual - LOST_REWARDS * usual * has_ended
-        deviations = np.abs(surprises)
-        gap = float(np.mean(deviations**2) / deviations.mean() ** 2) if deviations.any() else float(len(rows))
+        sample = RewardSample.of(rows.repeat(valued.sum(1)), rewards, has_ended)
+
+        gap = sample.gap or float(len(rows))
         self.reward_gap = (self.reward_gap or gap) ** (1 - GAP_SMOOTHING) * gap**GAP_SMOOTHING
-        # A penalty shows what to avoid and not where to go, so it counts for little among the rewards that were met.
-        gains = (rewards - min(usual, 0)).clip(min=0)
-        share_of_gains = min(gains.mean() / deviations.mean(), 1) ** 2 if deviations.any() else 0
-        rewards_met = self.buffer.transitions / gap * max(share_of_gains, PENALTY_SHARE * deviations.any())
+        rewards_met = self.buffer.transitions / gap * sample.share_of_gains
         self.rewards_met += GAP_SMOOTHING * (rewards_met - self.rewards_met)
-        most_share = self.settings.group(ReplaySettings).rehearsal
-        self.rehearsal.refill(rows.repeat(valued.sum(1)), surprises.clip(min=0), most_share)
+        return sample
 
     def recount_novelty(self) -> None:
         """Count anew how often each situation is in replay, as long as the bonus for rare ones lasts."""

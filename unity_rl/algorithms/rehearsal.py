@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from unity_rl.algorithms.rarity import gap_between
 from unity_rl.experience.buffer import TrajectoryBuffer
 from unity_rl.spec import Array
 
@@ -21,7 +22,7 @@ def _worth(gains: Array, transitions: int) -> float:
     """Return how much rehearsal these gains call for, from 0 to 1, in a replay of that many transitions."""
     if not gains.any():
         return 0.0
-    gap = float(np.mean(gains**2) / gains.mean() ** 2)
+    gap = gap_between(gains)
     rewards = transitions / gap
     rarity = gap / (gap + RARE_GAP)
     variety = rewards / (rewards + FEW_REWARDS)  # the very first would be learnt by heart

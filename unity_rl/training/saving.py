@@ -34,7 +34,7 @@ def state_of(trainer: TeamTrainer) -> TrainerState:
     algorithm, experience, best = trainer.algorithm, trainer.experience, trainer.best
     tensors = trainer.state_dict(prefix="weights.") | {f"best.{k}": v for k, v in (best.actors if best else {}).items()}
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-    arrays |= experience.novelty.arrays() | experience.rehearsal.arrays()
+    arrays |= experience.arrays()
     for index, seen in enumerate(trainer.seen.values()):
         arrays[f"seen.{index}.allowed"] = seen.allowed
         arrays |= {f"seen.{index}.obs_{sensor}": values for sensor, values in enumerate(seen.observations)}
@@ -61,8 +61,7 @@ def load_trainer(saved: Checkpoint, index: int, plan: Plan, resources: Resources
             setattr(owner, name, stored["counters"][name])
     trainer.experience.updates = trainer.algorithm.updates
     trainer.experience.rng.bit_generator.state = stored["counters"]["rng"]
-    trainer.experience.novelty.load(arrays, len(plan.team.roles))
-    trainer.experience.rehearsal.load(arrays)
+    trainer.experience.load(arrays)
     trainer.steering.load(stored["counters"].get("steering", {}))
     if best := stored["best"]:
         scores = {brain: Score(**score) for brain, score in best["brains"].items()}

@@ -9,8 +9,8 @@ import onnxruntime
 import torch
 
 from unity_rl.adapters.base import Env
-from unity_rl.algorithms.base import OffPolicyAlgorithm
 from unity_rl.algorithms.objective import Metrics
+from unity_rl.algorithms.off_policy import OffPolicyAlgorithm
 from unity_rl.config import brains as routing
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.evaluation.roster import Roster

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from unity_rl.algorithms.base import OfflineAlgorithm
 from unity_rl.algorithms.behaviour_cloning.settings import BehaviourCloningSettings
 from unity_rl.algorithms.cloning import imitation_error
 from unity_rl.algorithms.learner import Stage
 from unity_rl.algorithms.objective import Metrics, Objective, Scalars
+from unity_rl.algorithms.offline import OfflineAlgorithm
 from unity_rl.algorithms.optimiser import Optimiser
 from unity_rl.experience.batches import Transitions
 from unity_rl.hardware import upload

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from unity_rl.algorithms import schedules
-from unity_rl.algorithms.base import OffPolicyAlgorithm
 from unity_rl.algorithms.batch_source import BatchSource
 from unity_rl.algorithms.ddpg.objectives import BellmanError, DeterministicPolicyGradient
 from unity_rl.algorithms.ddpg.settings import DDPGSettings
@@ -13,6 +12,7 @@ from unity_rl.algorithms.exploration import DecisionRequest, SlotNoise
 from unity_rl.algorithms.explorers import ReplayExplorer
 from unity_rl.algorithms.learner import Stage
 from unity_rl.algorithms.objective import once_per_update
+from unity_rl.algorithms.off_policy import OffPolicyAlgorithm
 from unity_rl.algorithms.optimiser import Optimiser, Target
 from unity_rl.algorithms.values import ValueHead
 from unity_rl.experience.batches import Timestep

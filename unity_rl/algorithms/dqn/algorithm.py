@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from unity_rl.algorithms import losses, schedules
-from unity_rl.algorithms.base import OffPolicyAlgorithm
 from unity_rl.algorithms.batch_source import BatchSource
 from unity_rl.algorithms.dqn.settings import DQNSettings
 from unity_rl.algorithms.exploration import DecisionRequest, SlotNoise
 from unity_rl.algorithms.explorers import ReplayExplorer
 from unity_rl.algorithms.learner import Stage
 from unity_rl.algorithms.objective import Metrics, Objective, Scalars
+from unity_rl.algorithms.off_policy import OffPolicyAlgorithm
 from unity_rl.algorithms.optimiser import Optimiser, Target
 from unity_rl.algorithms.recurrence import replayed_features
 from unity_rl.algorithms.values import Prediction, ValueHead

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from unity_rl.algorithms import losses
-from unity_rl.algorithms.base import OfflineAlgorithm
 from unity_rl.algorithms.inverse_q.objectives import ExpertClassification, RewardRegression, ValueIteration
 from unity_rl.algorithms.inverse_q.settings import InverseQSettings
 from unity_rl.algorithms.learner import Stage
 from unity_rl.algorithms.objective import Objective, once_per_update
+from unity_rl.algorithms.offline import OfflineAlgorithm
 from unity_rl.algorithms.optimiser import Optimiser, Target
 from unity_rl.errors import BadInputError
 from unity_rl.experience.batches import Timestep

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from unity_rl.algorithms import losses
-from unity_rl.algorithms.base import OffPolicyAlgorithm
 from unity_rl.algorithms.critic_input import CriticInput
 from unity_rl.algorithms.learner import Stage
 from unity_rl.algorithms.objective import once_per_update
+from unity_rl.algorithms.off_policy import OffPolicyAlgorithm
 from unity_rl.algorithms.optimiser import Optimiser, Target
 from unity_rl.algorithms.sac.action_value import ActionValue
 from unity_rl.algorithms.sac.explorer import HeldNoiseExplorer

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from unity_rl.algorithms.base import OfflineAlgorithm
+from unity_rl.algorithms.offline import OfflineAlgorithm
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.evaluation.tracked_env import TrackedEnv
 from unity_rl.steps import Actions, Records, policy_inputs

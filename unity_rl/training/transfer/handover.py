@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from unity_rl.algorithms.base import Algorithm, OffPolicyAlgorithm
+from unity_rl.algorithms.base import Algorithm
 from unity_rl.algorithms.exploration import DecisionRequest, SlotNoise
 from unity_rl.algorithms.objective import Metrics
+from unity_rl.algorithms.off_policy import OffPolicyAlgorithm
 from unity_rl.settings.agent import ReplaySettings, RolloutSettings
 from unity_rl.spec import Array
 from unity_rl.steps import Actions, best_allowed
