@@ -121,7 +121,7 @@ class Evaluator(Callback):
             return
         if not self._contest:
             self.runner.horizon.update(self.scene.roster)
-        if not (self._is_urgent or self._is_confirming or self._budget.affords_more()):
+        if not (self._is_urgent or self._is_confirming or self._budget.affords_more(self._challenged_at)):
             self._next_budget_check = self.scene.roster.exchanges + 10  # the estimate takes a look at every agent
         elif self._contest or (self._has_a_policy and self._challenge(is_last=False)):
             self._begin_scoring(everyone=False, repeats=True)

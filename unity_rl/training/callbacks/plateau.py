@@ -95,9 +95,13 @@ class Plateau(Callback):
         self._evaluated[behavior_of(brain)] = [*earlier, Point(steps, mean, score.std, episodes, outlasted)]
 
     def _stop_if_level(self, steps: int) -> None:
-        is_level = steps >= LEAST_STEPS and all(self._is_level(name, steps) for name in self._evaluated)
+        is_long_enough = self.steps - self._start >= LEAST_STEPS
+        is_level = is_long_enough and all(self._is_level(name, steps) for name in self._evaluated)
         self._verdicts = self._verdicts + 1 if is_level else 0
-        if self._verdicts < VERDICTS or not all(callback.allows_early_stop() for callback in self.runner.callbacks):
+        # Scoring policies that never fail takes long, and a second verdict would say the same.
+        never_fails = all(points[-1].outlasted >= USUAL for points in self._evaluated.values() if points)
+        is_settled = self._verdicts >= (1 if never_fails else VERDICTS)
+        if not is_settled or not all(callback.allows_early_stop() for callback in self.runner.callbacks):
             return
         if any(self._has_learnt(name, steps) for name in self._evaluated):
             self.stop(STOPPED_IMPROVING)

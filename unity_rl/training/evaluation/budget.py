@@ -17,6 +17,7 @@ SHARE_IF_LEARNT_FROM = 0.12
 SHARE_IF_LOST = 0.1
 CLOSING_SHARE = 0.04  # after the last step, where nothing is learnt
 TARGET_ADVANCE = 25_000  # decisions beyond that share in a run with a target, since success saves the rest
+OVERDUE_SHARE = 0.25  # the most that a scoring may cost beyond that share, in a run with no length
 LEAST_ALLOWANCE = 400  # a few seconds of a slow player's time
 LEAST_CLOSING_ALLOWANCE = 2000
 LEAST_DECIDING_EPISODES = 2
@@ -58,12 +59,17 @@ class Budget:
     def _share(self) -> float:
         return SHARE_IF_LEARNT_FROM if self._is_learnt_from else SHARE_IF_LOST
 
-    def affords_more(self) -> bool:
-        """Return whether another scoring would keep the run within its share, and end before the run does."""
+    def affords_more(self, challenged_at: int) -> bool:
+        """Return whether another scoring would keep the run within its share, and end before the run does.
+
+        A run with no length can only end by its scores, so it also gets one when it has doubled since the last.
+        """
         if self._settings.every:
             return True
         group = self._group
         cost = self._least_cost()
+        if group.counter.is_open_ended and group.steps >= max(2 * challenged_at, cost / OVERDUE_SHARE):
+            return True
         steps_by_then = group.steps + (cost if self._is_learnt_from else 0)
         advance = 0 if group.config.run.target_return is None else TARGET_ADVANCE
         return self.spent + cost <= self._share * steps_by_then + advance and steps_by_then < (
