@@ -7,6 +7,8 @@ tennis   trains envs/TennisScene.yaml on two players, judged as in learning.py
 kill     counts the episodes that the players finished and the trainer never got, across a node's death
 scaling  collects from 1 and from 16 players that sleep 20 ms a step
 cost     measures the trainer's CPU time for each decision, with 8 such players of 12 agents
+
+With --distant, the nodes have a namespace each, a packet takes 2 ms between them, and all players are on the far one.
 """
 
 import argparse
@@ -21,10 +23,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import learning
 import psutil
+from distant_cluster import DistantCluster
 
 import unity_rl
 from tests import ray_cluster
-from tests.ray_cluster import ADDRESS, Cluster, eventually, is_running, players
+from tests.ray_cluster import Cluster, eventually, is_running, players
 
 SLEEP_MS, AGENTS = 20, 12
 
@@ -45,7 +48,7 @@ def ball(cluster, out, seed):
         ray_cluster.kill(cluster.worker)
 
     threading.Thread(target=kill_part_way, daemon=True).start()
-    settings = {"env.ray": ADDRESS, "gif.final": False}
+    settings = {"env.ray": cluster.address, "gif.final": False}
     run = unity_rl.train(seed=seed, num_envs=2, run_id="ball", results_dir=out, settings=settings, quiet=True)
     assert at_kill["lost"] == 1 and not players()
     assert metrics.read_text().splitlines()[1 : len(at_kill["rows"]) + 1] == at_kill["rows"]
@@ -56,13 +59,15 @@ def ball(cluster, out, seed):
 
 
 def tennis(cluster, out, seed):
-    learning.measure("tennis-shared", seed, out, {"env.in_process": False, "env.ray": ADDRESS, "env.num_envs": 2})
+    learning.measure(
+        "tennis-shared", seed, out, {"env.in_process": False, "env.ray": cluster.address, "env.num_envs": 2}
+    )
 
 
 def kill(cluster, out, seed):
     account, received, killed_at, back = out / "episodes.csv", 0, None, None
     arguments = ["--episode-log", str(account), "--sleep-ms", str(SLEEP_MS)]
-    with unity_rl.open_env(seed=seed, ray=ADDRESS, num_envs=2, args=arguments) as env:
+    with unity_rl.open_env(seed=seed, ray=cluster.address, num_envs=2, args=arguments) as env:
         step, kept = env.reset(), players(cluster.head)
         while not back or received < back[1] + 200:
             step = env.step(idle(env, step))
@@ -87,9 +92,11 @@ def measure(env, turn, seconds):
     return decisions / (time.monotonic() - began), (time.process_time() - cpu) / decisions
 
 
-def sleepers(count, agents, seed):
+def sleepers(cluster, count, agents, seed):
     arguments = ["--sleep-ms", str(SLEEP_MS)]
-    return unity_rl.open_env(seed=seed, ray=ADDRESS, num_envs=count, num_areas=agents, args=arguments, timeout_wait=300)
+    return unity_rl.open_env(
+        seed=seed, ray=cluster.address, num_envs=count, num_areas=agents, args=arguments, timeout_wait=300
+    )
 
 
 def cpu_of_all():
@@ -99,7 +106,7 @@ def cpu_of_all():
 def scaling(cluster, out, seed):
     rates = {}
     for count in (1, 16):
-        with sleepers(count, 1, seed) as env:
+        with sleepers(cluster, count, 1, seed) as env:
             env.reset()
             before = cpu_of_all()
             rates[count], _ = measure(env, lambda step: env.step(idle(env, step)), 10)
@@ -115,9 +122,9 @@ def cost(cluster, out, seed):
         agent.update()
         return env.receive()
 
-    with sleepers(8, AGENTS, seed) as env:
+    with sleepers(cluster, 8, AGENTS, seed) as env:
         costs = {"collecting alone": measure(env, lambda step: env.step(idle(env, step)), 5)[1]}
-        for algo in ("ddpg", "ppo"):
+        for algo in ("sac", "ddpg", "ppo"):
             agent, step = unity_rl.make_agent(env, algo, steps=100_000, seed=seed), env.reset()
             while agent.steps < 6000:  # past the warm-up
                 step = learn(step)
@@ -134,18 +141,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--distant", action="store_true", help="for the cases tennis, scaling and cost")
     options = parser.parse_args()
     if set(options.cases) - CASES.keys():
         parser.error(f"no such case. Choose from: {', '.join(CASES)}")
+    if options.distant and {"ball", "kill"} & set(options.cases):
+        parser.error("ball and kill need players on both nodes. Leave out --distant, or name other cases.")
     if ray_cluster.is_isolated() and len(options.cases) == 1:
-        with Cluster() as cluster, tempfile.TemporaryDirectory() as out:
+        with (DistantCluster if options.distant else Cluster)() as cluster, tempfile.TemporaryDirectory() as out:
             CASES[options.cases[0]](cluster, Path(out), options.seed)
         return
     if reason := ray_cluster.why_no_namespace():
         sys.exit(reason)
     for name in options.cases:  # each in its own process, since Ray keeps the first cluster's token for good
         command = [*ray_cluster.UNSHARE, sys.executable, "-u", __file__, name, "--seed", str(options.seed)]
-        subprocess.run(command, check=True)
+        subprocess.run([*command, *(["--distant"] if options.distant else [])], check=True)
 
 
 if __name__ == "__main__":

@@ -73,6 +73,17 @@ def eventually(condition, seconds=120):
 
 
 class Cluster(contextlib.ExitStack):
+    head_address, worker_address = HEAD, WORKER
+    head_cpus = 1
+    on_worker = ()  # the start of a command that runs on the worker node
+
+    @property
+    def address(self):
+        return f"{self.head_address}:6379"
+
+    def connect_nodes(self):
+        """Make the network between the nodes. On loopback there is one already."""
+
     def __enter__(self):
         raise_loopback()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True)))
@@ -83,8 +94,10 @@ class Cluster(contextlib.ExitStack):
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # or Ray's processes look for a public address
         os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
         try:
-            self.head = self._start(HEAD, "--head", "--port=6379", "--include-dashboard=false", "--no-monitor")
-            self.worker = self._start(WORKER, f"--address={ADDRESS}")
+            self.connect_nodes()
+            as_head = ["--head", "--port=6379", "--include-dashboard=false", "--no-monitor"]
+            self.head = self._start(self.head_address, f"--num-cpus={self.head_cpus}", *as_head)
+            self.worker = self._start(self.worker_address, "--num-cpus=1", f"--address={self.address}")
         except BaseException:
             self.close()
             raise
@@ -94,16 +107,18 @@ class Cluster(contextlib.ExitStack):
         return self.folder / node
 
     def _start(self, node, *arguments):
+        is_worker = node == self.worker_address
         command = [
+            *(self.on_worker if is_worker else ()),
             sys.executable,
             "-c",
-            RAY.format(joins=node != HEAD),
+            RAY.format(joins=is_worker),
             "start",
             "--block",
             f"--node-ip-address={node}",
         ]
         command += ["--include-log-monitor=false"]
-        command += ["--num-cpus=1", "--num-gpus=0", "--object-store-memory=200000000", "--disable-usage-stats"]
+        command += ["--num-gpus=0", "--object-store-memory=200000000", "--disable-usage-stats"]
         own = {"HOME": self.folder, "XDG_CACHE_HOME": self.cache(node)}
         own |= {"PYTHONUNBUFFERED": "1", "RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
         own["RAY_worker_niceness"] = "0"  # at Ray's usual 15, a busy machine starves them
