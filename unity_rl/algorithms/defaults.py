@@ -141,7 +141,7 @@ def _eased(usual: float, power: float) -> Formula:
 
 _TD3 = "This is what makes TD3 of DDPG."
 _STRAYING = "Teammates find what pays together only by straying far, and for some time."
-_EFFORT = "It measured best. With more effort each update moves less, or a small replay would be learnt by heart."
+_EFFORT = "It measured best. Above the usual effort it falls, or a small replay would be learnt by heart."
 _EARLY = "Exploration should outlast the first updates, in which the pace of learning is quick."
 _MEASURED = "It measured best for this algorithm."
 _SHORT_HORIZON = "Values are less noisy over a short horizon. A given gamma holds throughout."
@@ -192,6 +192,12 @@ RULES = (
         lambda settings, _: 51 if settings.normalize_rewards and not settings.losses else 0,
         "A distribution is learnt alike at any scale. It needs normalised rewards, and the built-in loss.",
     ),
+    Rule(
+        SoftSettings,
+        "min_n_step",
+        lambda _, scene: round(3 ** min(scene.actions.continuous / 3, 1), 2),
+        "The more joints act at once, the less a single decision shows of a coming fall.",
+    ),
     Rule(SoftSettings, "horizon_share", 0.1, "Where rewards come all the time, looking further only adds noise."),
     Rule(
         SoftSettings,
@@ -210,7 +216,12 @@ RULES = (
     Rule(SoftSettings, "actor_lr", _eased(1e-3, 0.5), _EFFORT),
     Rule(SoftSettings, "critic_lr", _eased(2e-3, 0.5), _EFFORT),
     Rule(SoftSettings, "tau", _tau, "Targets follow more slowly with more actions, and with more effort."),
-    Rule(SoftSettings, "weight_decay", lambda settings, _: 0.03 * max(settings.effort_factor - 1, 0), _EFFORT),
+    Rule(
+        SoftSettings,
+        "weight_decay",
+        lambda settings, _: 0.03 * max(settings.effort_factor - 1, 0),
+        "Only above the usual effort must it keep a small replay from being learnt by heart.",
+    ),
     # DQN, and DDPG and its variants.
     Rule(DQNSettings, "epsilon_decay", _by_pace(learning=0.4, length=0.2), _EARLY),
     Rule(DDPGSettings, "noise_decay", _by_pace(learning=0.7, length=0.5), _EARLY),

@@ -130,7 +130,7 @@ def n_step(settings: ReplaySettings, run: Statistics, episode_length: float) -> 
     Longer sums carry a rare reward back sooner, and are biased by the exploring actions along the way.
     """
     wanted: float = min((run.reward_gap / ONE_STEP_GAP) ** 2, N_STEP_SHARE * episode_length, LONGEST_N_STEP)
-    return settings.n_step or max(round(wanted), settings.min_n_step if run.true_ends else 1)
+    return settings.n_step or round(max(wanted, settings.min_n_step if run.true_ends else 1))
 
 
 def discount(settings: AgentSettings, run: Statistics) -> float:

@@ -214,8 +214,12 @@ class ReplaySettings(PlayingSettings):
         ge=1,
         le=1000,
     )
-    min_n_step: Whole = setting(
-        1, "The least that the default n_step sums, where episodes can end before their time limit.", ge=1, le=1000
+    min_n_step: float = setting(
+        1,
+        "The least that the default n_step sums, where episodes can end before their time limit. It is rounded. SAC's "
+        "default grows from 1 to 3 with the first three continuous actions.",
+        ge=1,
+        le=1000,
     )
     bins: Whole = setting(
         0,
