@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
+import unity_rl
 from tests import fake_player as fake
 from unity_rl.adapters.opening import open_players
 from unity_rl.adapters.unity.process import find_build
@@ -216,3 +217,9 @@ def test_a_launcher_replaces_only_another_launcher(tmp_path):
         write_launcher("ball", build(tmp_path / "Real"), platform="linux")
     with pytest.raises(BadInputError, match="Cannot write"):
         write_launcher("ball", tmp_path / "Real" / "Ball")
+
+
+def test_a_unity_project_is_told_from_a_build(tmp_path):
+    (tmp_path / "ProjectSettings").mkdir()
+    with pytest.raises(unity_rl.BadInputError, match=r"is a Unity project.*--env editor"):
+        unity_rl.open_env(tmp_path)

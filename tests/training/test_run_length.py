@@ -6,9 +6,10 @@ import pytest
 
 import unity_rl
 from tests.broken_scenes import Sound
+from unity_rl.evaluation.studies.study import read_study
 from unity_rl.runs.folder import RunFolder
 from unity_rl.scenes import SCENES
-from unity_rl.training.callbacks import plateau
+from unity_rl.training.callbacks import page, plateau
 from unity_rl.training.evaluation import horizon, trend
 from unity_rl.training.evaluation.trend import Point
 from unity_rl.training.outcome import NOTHING_LEARNT, STOPPED_IMPROVING
@@ -142,3 +143,20 @@ def test_a_run_goes_on_while_only_its_training_returns_rise(tmp_path, monkeypatc
     with_them = train(tmp_path)
     monkeypatch.setattr(trend, "is_clearly_rising", lambda *_: False)
     assert with_them.stopped_because == STOPPED_IMPROVING and with_them.steps > train(tmp_path).steps
+
+
+def test_a_run_that_reached_its_target_shows_that_policy_and_has_nothing_left_to_do(tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "NOTING_SHARE", 1e-9)
+    run = train(tmp_path, settings=QUICK | {"run.target_return": -100})
+    assert run.stopped_because == "target reached" and read_study(RunFolder(run.path)).step == run.best_step
+
+    again = {"results_dir": tmp_path, "run_id": run.path.name, "resume": True, "quiet": True}
+    assert unity_rl.train(**again).stopped_because == "nothing left to do"
+    assert unity_rl.train(**again, steps=run.steps + 300, settings={"run.target_return": 1e9}).steps > run.steps
+
+
+def test_force_does_not_replace_a_run_with_one_of_the_default_scene(tmp_path):
+    run = train(tmp_path, steps=100)
+    with pytest.raises(unity_rl.BadInputError, match=r"trained in point.*--env"):
+        unity_rl.train(results_dir=tmp_path, run_id=run.path.name, force=True, steps=100, quiet=True)
+    assert run.models[0].exists()

@@ -15,6 +15,7 @@ from unity_rl.adapters.pool import Pool
 from unity_rl.adapters.unity.player import UnityPlayer
 from unity_rl.adapters.unity.process import BUILDS_FOLDER, find_build
 from unity_rl.errors import BadInputError, suggest
+from unity_rl.files import user_path
 from unity_rl.scenes import SCENES
 from unity_rl.scenes.player.options import parse_options
 from unity_rl.settings.config import ENGINE_KEYS, MOST_PLAYERS, EnvSettings
@@ -149,6 +150,11 @@ def _foreign_launcher(settings: EnvSettings) -> Launch:
 def _executable_of(name: str) -> Path:
     if executable := find_build(name):
         return executable
+    if (user_path(name) / "ProjectSettings").is_dir():
+        raise BadInputError(
+            f"'{name}' is a Unity project, and no build. Build it and give that path, or give --env editor and press "
+            "Play."
+        )
     builds = [path.stem for path in sorted(BUILDS_FOLDER.glob("*")) if path.suffix != ".yaml"]
     raise BadInputError(
         f"No build was found at '{name}' or under {BUILDS_FOLDER}/, and no built-in scene has that name. "

@@ -68,8 +68,10 @@ def record(
     folder = None if isinstance(source, Savable) else split_source(source)[0]
     stem = "match" if against else "episode"
     path = user_path(out) if out else _default_path(folder, "worst" if worst else stem)
-    if episodes < 1 or path.suffix.lower() != ".gif":
-        raise BadInputError("--episodes must be at least 1, and --out must end in .gif.")
+    if episodes < 1:
+        raise BadInputError("--episodes must be at least 1.")
+    if path.suffix.lower() != ".gif":
+        raise BadInputError(f"A recording is a GIF, so --out must end in .gif, as in {path.stem}.gif.")
     watched = config.env.model_copy(update={"no_graphics": bool((settings or {}).get("env.no_graphics"))})
     played = at_real_speed(with_camera(watched), settings)
     horizon = horizon_for(source, env)

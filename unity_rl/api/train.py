@@ -23,6 +23,7 @@ from unity_rl.runs.starting import (
     check_before_launch,
     given_keys,
     load_users_job,
+    refuse_to_replace_by_accident,
     refuse_to_replace_inputs,
     settle_mode,
 )
@@ -81,7 +82,7 @@ def train(
         if saved:
             folder.trust().require(FOR_RESUMING - given_keys(given))
         whole = with_length(resuming.merge(folder.config(), given) if saved else given)
-        if saved and _is_finished(saved, whole):
+        if saved and _is_finished(folder, saved, whole):
             from unity_rl.training.session import hand_over_again
 
             return hand_over_again(folder, saved)
@@ -89,6 +90,7 @@ def train(
             raise BadInputError("`constraints` is for inverse-q. Other algorithms obey the scene's action masks.")
         check_before_launch(whole, fresh=not saved)
         if mode.force and folder.is_run:
+            refuse_to_replace_by_accident(given, folder)
             refuse_to_replace_inputs(whole, folder.path)
         with _launched(whole, folder, saved, side_channels) as players:
             from unity_rl.training.session import UserExtensions, run_session  # torch loads while the players do
@@ -106,7 +108,7 @@ def _launched(
     return open_players(config.env, (config.run.seed + steps) % 2**31, folder.logs, side_channels)
 
 
-def _is_finished(saved: Checkpoint, config: Config) -> bool:
+def _is_finished(folder: RunFolder, saved: Checkpoint, config: Config) -> bool:
     """Return whether the run has come to its end, and was evaluated there."""
     counter = StepCounter(config, saved.state["behavior_steps"])
     counter.add_behaviors(behavior for plan in saved.plans for behavior in plan.team.role_of)
@@ -114,4 +116,7 @@ def _is_finished(saved: Checkpoint, config: Config) -> bool:
     callbacks = saved.state["callbacks"]
     counter.seconds = callbacks.get("reports", {}).get("seconds", 0)
     has_levelled_off = counter.is_open_ended and callbacks.get("plateau", {}).get("has_ended_the_run", False)
-    return (counter.progress() >= 1 or has_levelled_off) and callbacks["evaluation"]["at"] == saved.state["steps"]
+    has_met_its_target = folder.status().get("target_reached") == saved.state["steps"]
+    is_unchanged = config.model_dump() == folder.config().model_dump()
+    has_ended = counter.progress() >= 1 or has_levelled_off or (has_met_its_target and is_unchanged)
+    return has_ended and callbacks["evaluation"]["at"] == saved.state["steps"]

@@ -10,7 +10,7 @@ from unity_rl import plugins
 from unity_rl.config import brains as routing
 from unity_rl.config.loading import Job, is_a_runs_config, load_job
 from unity_rl.config.mlagents.translation import Mode
-from unity_rl.errors import BadInputError
+from unity_rl.errors import BadInputError, UnityRLError
 from unity_rl.files import PathLike, user_path
 from unity_rl.runs.folder import RunFolder
 from unity_rl.runs.needs import FOR_REPEATING
@@ -76,6 +76,21 @@ def check_before_launch(config: Config, fresh: bool) -> None:
         policies_in(start)
     if scene := SCENES.get(config.env.path):
         scene.check_parameters(config.curriculum)
+
+
+def refuse_to_replace_by_accident(given: Config, folder: RunFolder) -> None:
+    """Refuse to let --force put the default scene in the place of a run of another, when no scene was named."""
+    if "path" in given.env.model_fields_set:
+        return
+    try:
+        its_scene = folder.config().env.path
+    except UnityRLError:  # a damaged run is what --force is for
+        return
+    if its_scene != given.env.path:
+        raise BadInputError(
+            f"{folder.path} was trained in {its_scene}, and with no --env, --force would replace it with a run of the "
+            f"built-in {given.env.path}. Name the scene with --env."
+        )
 
 
 def refuse_to_replace_inputs(config: Config, folder: Path) -> None:

@@ -183,7 +183,7 @@ def hand_over_again(folder: RunFolder, saved: Checkpoint) -> Run:
     """Write a finished run's models again, since it may have been killed between its last checkpoint and export."""
     log.info(
         "The run has already come to its end, and its scores are from then. To train on, pass a larger --steps or "
-        "--minutes, or raise max_steps."
+        "--minutes, or raise max_steps or run.target_return."
     )
     trainers = load_trainers(saved)
     models, failure = write_run_models(folder, trainers, folder.config().run.sample, WarnOnFailure(EXPORT_FAILED))

@@ -52,7 +52,7 @@ def make(path: str, args: Sequence[str]) -> Any:
         raise
     except Exception as error:  # the libraries reject an id or an argument with any type at all
         raise BadInputError(
-            f"{path} could not be made: {str(error).rstrip('.') or type(error).__name__}.\nCheck the name and "
+            f"{path} could not be made: {str(error).rstrip('.?') or type(error).__name__}.\nCheck the name and "
             f"env.args, and that its package is installed or on PYTHONPATH. The classic ones come with: {INSTALL}"
         ) from error
 

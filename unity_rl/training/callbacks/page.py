@@ -125,7 +125,8 @@ class Page(Callback):
         return {"stopped_because": self.runner.stop_reason}
 
     def on_scoring_start(self, scoring: Scoring, candidate: Candidate, scene: TrackedEnv) -> None:
-        if self._noting.is_affordable or self.runner.stop_reason:
+        may_be_the_last = self.runner.stop_reason or self.group.config.run.target_return is not None
+        if self._noting.is_affordable or may_be_the_last:
             footage = Footage(scene.roster, scene.brains, scoring.lineup)
             scoring.witness = _Witness(candidate, footage, self._noting, self._warn_on_failure, self._keep)
 

@@ -21,6 +21,7 @@ from unity_rl.training.runner import Callback, Runner, Scalars
 LEAST_STEPS = 25_000
 PATIENCE_WITHOUT_GAIN = 500_000  # steps, since a rare reward can take long to find
 VERDICTS = 2  # evaluations in a row that must show no gain
+RECENTLY = trend.RECENT[0]
 FIRST_EPISODES = 20  # of training, whose play is close to random
 
 Curves = dict[str, list[Point]]  # by behaviour
@@ -114,12 +115,14 @@ class Plateau(Callback):
         evaluated, against_random = self._evaluated[behavior], self._against_random[behavior]
         earlier = trend.in_span(evaluated, trend.EARLIER, steps)
         recent = trend.in_span(evaluated, trend.RECENT, steps)
+        if unfailing := [point for point in evaluated if point.outlasted >= USUAL and point.step <= RECENTLY * steps]:
+            earlier = unfailing[-1]  # such scorings are so few that a span would reach back to policies that failed
         if not (earlier and recent) or self._gains_in_training(behavior, steps):
             return False
         first = self._first_score(behavior) or evaluated[0]
         comparisons = [(recent, earlier, min(first.mean, evaluated[0].mean))]
         # Against the rivals of earlier steps it should not do better than it did back then.
-        lately = [point for point in self._against_past[behavior] if point.step > trend.RECENT[0] * steps]
+        lately = [point for point in self._against_past[behavior] if point.step > RECENTLY * steps]
         if (against_past := trend.pooled(lately)) and trend.is_clearly_above(against_past, earlier):
             return False
         earlier, recent = (trend.in_span(against_random, span, steps) for span in (trend.EARLIER, trend.RECENT))
