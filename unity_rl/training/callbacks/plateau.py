@@ -100,7 +100,7 @@ class Plateau(Callback):
         is_level = is_long_enough and all(self._is_level(name, steps) for name in self._evaluated)
         self._verdicts = self._verdicts + 1 if is_level else 0
         # Scoring policies that never fail takes long, and a second verdict would say the same.
-        never_fails = all(points[-1].outlasted >= USUAL for points in self._evaluated.values() if points)
+        never_fails = all(_never_fails(points[-1]) for points in self._evaluated.values() if points)
         is_settled = self._verdicts >= (1 if never_fails else VERDICTS)
         if not is_settled or not all(callback.allows_early_stop() for callback in self.runner.callbacks):
             return
@@ -115,9 +115,13 @@ class Plateau(Callback):
         evaluated, against_random = self._evaluated[behavior], self._against_random[behavior]
         earlier = trend.in_span(evaluated, trend.EARLIER, steps)
         recent = trend.in_span(evaluated, trend.RECENT, steps)
-        if unfailing := [point for point in evaluated if point.outlasted >= USUAL and point.step <= RECENTLY * steps]:
-            earlier = unfailing[-1]  # such scorings are so few that a span would reach back to policies that failed
-        if not (earlier and recent) or self._gains_in_training(behavior, steps):
+        # Once policies never fail, scorings are few, and training returns rise only because exploration fades.
+        unfailing = [point for point in evaluated if point.step <= RECENTLY * steps and _never_fails(point)]
+        if unfailing and _never_fails(evaluated[-1]):
+            earlier = unfailing[-1]
+        elif self._gains_in_training(behavior, steps):
+            return False
+        if not (earlier and recent):
             return False
         first = self._first_score(behavior) or evaluated[0]
         comparisons = [(recent, earlier, min(first.mean, evaluated[0].mean))]
@@ -159,6 +163,10 @@ class Plateau(Callback):
         if not returns or self.group.config.eval.measure:
             return None
         return Point(0, fmean(returns), pstdev(returns), len(returns))
+
+
+def _never_fails(point: Point) -> bool:
+    return point.outlasted >= USUAL
 
 
 def _read(saved: Json) -> Curves:
