@@ -9,7 +9,7 @@ import pytest
 
 import unity_rl
 from tests import fake_trial
-from tests.ray_cluster import ADDRESS, HEAD, WORKER, Cluster, eventually, is_running, kill, players
+from tests.ray_cluster import HEAD, WORKER, Cluster, eventually, is_running, kill, players
 from unity_rl.adapters.opening import open_players
 from unity_rl.adapters.remote.cluster import connected
 from unity_rl.errors import BadInputError
@@ -25,7 +25,7 @@ def cluster():
     with Cluster() as cluster:
         with pytest.raises(BadInputError, match="No Ray cluster answers"), connected(f"{HEAD}:1"):
             pass
-        with connected(ADDRESS):
+        with connected(cluster.address):
             yield cluster
 
 
@@ -45,7 +45,7 @@ def test_tune_stops_the_poor_variant_with_all_its_seeds(cluster, tmp_path, monke
     monkeypatch.setattr(processes, "PROGRAM", fake_trial.PROGRAM)
     given = {"seeds": 2, "jobs": 2, "results_dir": tmp_path, "settings": {"run.steps": 1000}}
     vary = {"agent": [{"gamma": 0.9}, {"gamma": 0.5, "tau": 0.2}]}
-    result = unity_rl.sweep(vary=vary, ray=ADDRESS, **given)
+    result = unity_rl.sweep(vary=vary, ray=cluster.address, **given)
     assert [(row.name, row.mean, row.note) for row in result.rows] == [
         ("v01", 91.5, ""),
         ("v02", 51.5, "2 stopped early"),
@@ -56,7 +56,7 @@ def test_tune_stops_the_poor_variant_with_all_its_seeds(cluster, tmp_path, monke
 
 def test_a_frozen_actor_is_replaced(cluster, monkeypatch):
     monkeypatch.setattr("unity_rl.adapters.remote.actor.CLOSING_SECONDS", 1.0)
-    with open_players(EnvSettings(num_areas=2, ray=ADDRESS, in_process=True), 7) as env:
+    with open_players(EnvSettings(num_areas=2, ray=cluster.address, in_process=True), 7) as env:
         step = env.reset()
         (actor,) = env.pool._actors.values()
         actor._patience = 2
@@ -68,7 +68,7 @@ def test_a_frozen_actor_is_replaced(cluster, monkeypatch):
 
 
 def test_names_parts_events_and_poses_cross_the_cluster(cluster):
-    with unity_rl.open_env("gym:tests.reporting_env:Courier-v0", num_envs=2, ray=ADDRESS) as env:
+    with unity_rl.open_env("gym:tests.reporting_env:Courier-v0", num_envs=2, ray=cluster.address) as env:
         step = env.reset()
         assert env.brains["Courier-v0"].sensors[0].value_names == ("target", "clock", "")
         while not len(step.brains["Courier-v0"].terminals):
@@ -80,7 +80,7 @@ def test_names_parts_events_and_poses_cross_the_cluster(cluster):
 def test_players_on_two_nodes_play_and_are_replaced(cluster, tmp_path):
     build = write_launcher("ball", tmp_path / "Ball.x86_64", ["--arenas", "2"])
     parameters = {"gravity": 5.0}
-    settings = EnvSettings(path=str(build), num_envs=3, ray=ADDRESS, ship_build=True, parameters=parameters)
+    settings = EnvSettings(path=str(build), num_envs=3, ray=cluster.address, ship_build=True, parameters=parameters)
     alone = EnvSettings(num_envs=3, num_areas=2, in_process=True, parameters=parameters)
     with open_players(settings, 7, tmp_path / "logs") as env, open_players(alone, 7) as twin:
         step, expected = env.reset(), twin.reset()

@@ -17,7 +17,6 @@ import psutil
 UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 # Given 127.0.0.1, Ray would look for a public address instead.
 HEAD, WORKER = "127.0.0.2", "127.0.0.3"
-ADDRESS = f"{HEAD}:6379"
 # The `ray` program. It joins a cluster only with this switch on, and what it starts should have it off.
 RAY = """
 from ray._private import ray_constants

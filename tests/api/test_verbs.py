@@ -333,3 +333,9 @@ def test_a_loop_of_ones_own():
 def test_every_public_name_resolves():
     assert [name for name in unity_rl.__all__ if not callable(getattr(unity_rl, name))] == []
     assert not hasattr(unity_rl, "trian")
+
+
+def test_a_file_in_a_run_plays_in_that_runs_scene_unless_another_is_named(signal):
+    assert unity_rl.evaluate(signal.models, episodes=1).brains.keys() == signal.scores.keys()
+    with pytest.raises(unity_rl.BadInputError, match="Ball"):
+        unity_rl.evaluate(signal.models, env="ball", settings={"env.in_process": True})

@@ -126,6 +126,8 @@ def test_plot(cli, run):
         ("train --steps 0", "run.steps", "1"),
         ("train --run-id ../up", "not a plain folder name", "--results-dir"),
         ("train absent.yaml", "absent.yaml", "path"),
+        ("train ball", "is a scene", "--env ball"),
+        ("inspect --set agent.gamma=1", "a setting of training", "env.*"),
         ("eval absent", "not a run folder", "unity-rl train"),
         ("eval absent.onnx", "Cannot read the model", "Check the path"),
         ("eval absent.onnx --set agent.gamma=1", "a setting of training", "env.*"),

@@ -117,5 +117,5 @@ def test_overrides_win_and_are_not_blamed_on_the_file(load):
     config = load(CLEAN, **parse_assignments(["run.steps=2e3", "env.args=[--camera]", "env.parameters.a.b=2"]))
     assert (config.run.steps, config.run.episodes) == (2000, 10**6)
     assert (config.env.args, config.env.parameters) == (("--camera",), {"a.b": 2})
-    with pytest.raises(BadInputError, match=r"^As given: run\.steps"):
+    with pytest.raises(BadInputError, match=r"^run\.steps"):
         load(CLEAN, **{"run.steps": 0})

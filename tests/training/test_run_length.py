@@ -1,5 +1,7 @@
 """Runs that are given no length, or one in minutes."""
 
+import itertools
+
 import gymnasium
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from unity_rl.evaluation.studies.study import read_study
 from unity_rl.runs.folder import RunFolder
 from unity_rl.scenes import SCENES
 from unity_rl.training.callbacks import page, plateau
-from unity_rl.training.evaluation import horizon, trend
+from unity_rl.training.evaluation import budget, horizon, trend
 from unity_rl.training.evaluation.trend import Point
 from unity_rl.training.outcome import NOTHING_LEARNT, STOPPED_IMPROVING
 
@@ -62,12 +64,35 @@ class Tightrope(gymnasium.Env):
         return np.float32([self._lean]).clip(-1, 1), 1.0, abs(self._lean) > 1, False, {}
 
 
-def test_a_policy_that_never_fails_does_not_seem_to_improve_as_the_horizon_grows(tmp_path, monkeypatch):
+class Evaluations(unity_rl.Callback):
+    """Notes the step of each policy that is scored."""
+
+    def __init__(self):
+        super().__init__()
+        self.policy_steps = []
+
+    def on_evaluation(self, evaluation, scalars):
+        self.policy_steps.append(evaluation.policy_step)
+
+
+def test_a_policy_that_never_fails_stops_at_one_verdict_though_the_horizon_grows(tmp_path, monkeypatch):
     monkeypatch.setattr(horizon, "USUAL", 20)
     monkeypatch.setattr(plateau, "USUAL", 20)
+    monkeypatch.setattr(plateau, "VERDICTS", 1000)
     settings = {"gif.final": False, "env.num_envs": 8, "agent.algo": "ppo", "agent.epochs": 2}
     run = train(tmp_path, env=f"python:{__name__}:Tightrope", settings=settings, callbacks=[StopAt(40_000)])
     assert run.stopped_because == STOPPED_IMPROVING
+
+
+def test_only_a_run_with_no_length_is_scored_beyond_its_share_whenever_it_has_doubled(tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "SHARE_IF_LOST", 1e-6)
+    monkeypatch.setattr(plateau, "LEAST_STEPS", 10**6)
+    train(tmp_path, callbacks=[open_ended := Evaluations(), StopAt(20_000)])
+    train(tmp_path, callbacks=[with_a_length := Evaluations()], steps=20_000)
+
+    before_the_end = open_ended.policy_steps[:-1]
+    assert len(before_the_end) >= 3 and len(with_a_length.policy_steps) == 1
+    assert all(2 * earlier <= later < 2.2 * earlier for earlier, later in itertools.pairwise(before_the_end))
 
 
 def test_a_plateau_at_random_play_ends_late_and_with_a_finding(tmp_path):

@@ -81,8 +81,9 @@ def train(
         saved = resuming.find_checkpoint(folder) if mode.resume else None
         if saved:
             folder.trust().require(FOR_RESUMING - given_keys(given))
-        whole = with_length(resuming.merge(folder.config(), given) if saved else given)
-        if saved and _is_finished(folder, saved, whole):
+        stored = folder.config() if saved else None
+        whole = with_length(resuming.merge(stored, given) if stored else given)
+        if saved and stored and _is_finished(folder, saved, stored, whole):
             from unity_rl.training.session import hand_over_again
 
             return hand_over_again(folder, saved)
@@ -108,8 +109,8 @@ def _launched(
     return open_players(config.env, (config.run.seed + steps) % 2**31, folder.logs, side_channels)
 
 
-def _is_finished(folder: RunFolder, saved: Checkpoint, config: Config) -> bool:
-    """Return whether the run has come to its end, and was evaluated there."""
+def _is_finished(folder: RunFolder, saved: Checkpoint, stored: Config, config: Config) -> bool:
+    """Return whether the run has come to its end under `config`, and was evaluated there."""
     counter = StepCounter(config, saved.state["behavior_steps"])
     counter.add_behaviors(behavior for plan in saved.plans for behavior in plan.team.role_of)
     counter.episodes = saved.state["episodes"]["count"]
@@ -117,6 +118,6 @@ def _is_finished(folder: RunFolder, saved: Checkpoint, config: Config) -> bool:
     counter.seconds = callbacks.get("reports", {}).get("seconds", 0)
     has_levelled_off = counter.is_open_ended and callbacks.get("plateau", {}).get("has_ended_the_run", False)
     has_met_its_target = folder.status().get("target_reached") == saved.state["steps"]
-    is_unchanged = config.model_dump() == folder.config().model_dump()
+    is_unchanged = config.model_dump() == stored.model_dump()
     has_ended = counter.progress() >= 1 or has_levelled_off or (has_met_its_target and is_unchanged)
     return has_ended and callbacks["evaluation"]["at"] == saved.state["steps"]

@@ -2,7 +2,7 @@
 
 import os
 import random
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from unity_rl import plugins
@@ -35,6 +35,13 @@ def as_overrides(settings: Mapping[str, Any] | None, **arguments: Any) -> dict[s
     if not isinstance(env := named.get("env.path", ""), str | os.PathLike):
         named["env.path"] = plugins.USER_ENVIRONMENT + plugins.name_of(env)
     return {**(settings or {}), **named}
+
+
+def refuse_other_sections(settings: Mapping[str, Any] | None, sections: Collection[str], remedy: str) -> None:
+    """Refuse any setting outside these sections, for a verb that does not train."""
+    for key in settings or {}:
+        if key.split(".")[0] not in sections:
+            raise BadInputError(f"{key} is a setting of training. {remedy}")
 
 
 def target_of_scene(config: Config) -> float | None:

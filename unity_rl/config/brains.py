@@ -12,7 +12,7 @@ from unity_rl.algorithms.recipe import Choice
 from unity_rl.errors import BadInputError, suggest
 from unity_rl.settings.agent import AgentSettings, OfflineSettings
 from unity_rl.settings.config import DEFAULT_STEPS, Config, SelfPlaySettings
-from unity_rl.settings.section import AS_GIVEN, IMPLIED, Key, Section, Sources, Whole, locate, setting, validate
+from unity_rl.settings.section import IMPLIED, Key, Section, Sources, Whole, locate, setting, validate
 from unity_rl.spec import ActionSpec
 
 # Keys that say what a brain is played by, rather than how it learns.
@@ -199,7 +199,7 @@ def given_choices(config: Config, behavior: str) -> dict[str, Choice]:
         if place == IMPLIED:
             choices[key] = Choice("rule", f"{IMPLIED}.")
         else:
-            choices[key] = Choice("file", place) if place not in ("", AS_GIVEN) else Choice("user")
+            choices[key] = Choice("file", place) if place else Choice("user")
     return choices
 
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.opening import is_build, speaks_unity
 from unity_rl.adapters.unity.process import KNOWN_SUFFIXES
-from unity_rl.config.arguments import as_overrides, configure
+from unity_rl.config.arguments import as_overrides, configure, refuse_other_sections
 from unity_rl.config.brains import frozen_model
 from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, checksummed, safe_name, user_path
@@ -50,6 +50,15 @@ def split_source(source: Source) -> tuple[RunFolder | None, list[Path]]:
     if not paths or any(path.is_dir() for path in paths):
         raise BadInputError("Give one run folder, or one or more .onnx files. `eval --against` takes an opponent.")
     return None, paths
+
+
+def run_with_the_scene(source: Source, env: PathLike | None) -> RunFolder | None:
+    """Return the run that the source names. For ONNX files with no `env` to play in, return any run that holds them."""
+    folder, files = split_source(source)
+    if folder or env is not None:
+        return folder
+    around = map(RunFolder, files[0].absolute().parents)
+    return next((run for run in around if run.is_run), None)
 
 
 def find_models(
@@ -121,16 +130,12 @@ def config_for(source: Source, env: PathLike | None, seed: int | None, settings:
 
     In another scene, the run's env settings do not apply.
     """
-    for key in settings or {}:
-        if key.split(".")[0] not in ("env", "gif"):
-            raise BadInputError(
-                f"{key} is a setting of training. Playing takes env.* settings, and `record` gif.* too."
-            )
-    folder, _ = split_source(source)
+    refuse_other_sections(settings, ("env", "gif"), "Playing takes env.* settings, and `record` gif.* too.")
+    given = as_overrides(settings, env=env)
+    folder = run_with_the_scene(source, given.get("env.path"))
     if not folder:
         return configure(None, settings, env=env, seed=seed)
     config = folder.config()
-    given = as_overrides(settings, env=env)
     reached = config.parameters_at(folder.status().get("lessons", {}))
     stored = config.env.model_dump() | {"num_envs": 1, "ray": None, "players_per_actor": None, "ship_build": None}
     stored["parameters"] = {name: as_written(value) for name, value in reached.items()}

@@ -8,7 +8,7 @@ from unity_rl.config.arguments import as_overrides
 from unity_rl.evaluation.roster import Lineup
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.evaluation.scoring import Horizons, Scoring, ScoringPlan
-from unity_rl.evaluation.sources import Source, is_same_scene, split_source
+from unity_rl.evaluation.sources import Source, is_same_scene, run_with_the_scene
 from unity_rl.evaluation.tracked_env import TrackedEnv
 from unity_rl.files import PathLike
 from unity_rl.reporting.progress import Display
@@ -18,7 +18,7 @@ UNKNOWN_SCENE_HORIZON = 20_000
 
 def horizon_for(source: Source, env: PathLike | None) -> int:
     """Return the most decisions to count of one episode: in a run's own scene, as many as the run itself did."""
-    folder, _ = split_source(source)
+    folder = run_with_the_scene(source, env)
     if not folder:
         return UNKNOWN_SCENE_HORIZON
     if env is not None:

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 def load_users_job(source: PathLike | Mapping[str, Any] | None, overrides: Mapping[str, Any]) -> Job:
     """Load what the user gave. A run's config.yaml is held to what that run is allowed; any other file is theirs."""
+    if isinstance(source, str) and source in SCENES and not user_path(source).is_file():
+        raise BadInputError(f"{source} is a scene, and not a configuration file. Give it as --env {source}.")
     if not (isinstance(source, str | os.PathLike) and is_a_runs_config(user_path(source))):
         return load_job(source, overrides, "user")
     if load_job(source, None, "run").from_mlagents:  # such a file can say `force`, and no run of ours holds one

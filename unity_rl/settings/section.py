@@ -11,8 +11,8 @@ from unity_rl.plugins import Plugin
 
 Key = tuple[str, ...]
 Sources = Mapping[Key, str]  # where each key was written, such as "ball.yaml, line 3"
-AS_GIVEN = "As given"  # in place of that, for a flag or an argument
-IMPLIED = "As mlagents-learn does it"  # and for what its file means without saying so
+AS_GIVEN = ""  # a flag or an argument has no such place
+IMPLIED = "As mlagents-learn does it"  # in place of that, for what its file means without saying so
 SAMPLERS = ("uniform", "gaussian", "ranges")
 
 
@@ -88,7 +88,8 @@ def locate(key: Key, sources: Sources | None) -> str:
     """Return a prefix that says where the key, or the nearest section around it, was written."""
     for length in range(len(key), 0, -1):
         if sources and key[:length] in sources:
-            return f"{sources[key[:length]]}: "
+            place = sources[key[:length]]
+            return f"{place}: " if place else ""
     return ""
 
 

@@ -89,19 +89,20 @@ class Plateau(Callback):
         mean = -mean if self.group.config.eval.minimise else mean
         episodes = min(score.episodes, independent_episodes)
         outlasted = (score.horizon or 0) if score.unfinished == score.episodes else 0
-        if outlasted >= USUAL:  # so long an episode shows as much as several, and a lone agent plays few of them
-            episodes = max(episodes, trend.LEAST_EPISODES)
+        latest = Point(steps, mean, score.std, episodes, outlasted)
+        if _never_fails(latest):  # so long an episode shows as much as several, and a lone agent plays few of them
+            latest = latest._replace(episodes=max(episodes, trend.LEAST_EPISODES))
         length = score.horizon or round(score.length)
         earlier = [trend.stretched(point, length) for point in self._evaluated[behavior_of(brain)]]
-        self._evaluated[behavior_of(brain)] = [*earlier, Point(steps, mean, score.std, episodes, outlasted)]
+        self._evaluated[behavior_of(brain)] = [*earlier, latest]
 
     def _stop_if_level(self, steps: int) -> None:
         is_long_enough = self.steps - self._start >= LEAST_STEPS
         is_level = is_long_enough and all(self._is_level(name, steps) for name in self._evaluated)
         self._verdicts = self._verdicts + 1 if is_level else 0
         # Scoring policies that never fail takes long, and a second verdict would say the same.
-        never_fails = all(_never_fails(points[-1]) for points in self._evaluated.values() if points)
-        is_settled = self._verdicts >= (1 if never_fails else VERDICTS)
+        are_mastered = all(_earlier_mastery(points, steps) for points in self._evaluated.values())
+        is_settled = self._verdicts >= (1 if are_mastered else VERDICTS)
         if not is_settled or not all(callback.allows_early_stop() for callback in self.runner.callbacks):
             return
         if any(self._has_learnt(name, steps) for name in self._evaluated):
@@ -116,9 +117,8 @@ class Plateau(Callback):
         earlier = trend.in_span(evaluated, trend.EARLIER, steps)
         recent = trend.in_span(evaluated, trend.RECENT, steps)
         # Once policies never fail, scorings are few, and training returns rise only because exploration fades.
-        unfailing = [point for point in evaluated if point.step <= RECENTLY * steps and _never_fails(point)]
-        if unfailing and _never_fails(evaluated[-1]):
-            earlier = unfailing[-1]
+        if mastery := _earlier_mastery(evaluated, steps):
+            earlier = mastery
         elif self._gains_in_training(behavior, steps):
             return False
         if not (earlier and recent):
@@ -167,6 +167,12 @@ class Plateau(Callback):
 
 def _never_fails(point: Point) -> bool:
     return point.outlasted >= USUAL
+
+
+def _earlier_mastery(evaluated: list[Point], steps: int) -> Point | None:
+    """If the latest policy never fails, return the last evaluation before the recent ones in which none did either."""
+    unfailing = [point for point in evaluated if point.step <= RECENTLY * steps and _never_fails(point)]
+    return unfailing[-1] if unfailing and _never_fails(evaluated[-1]) else None
 
 
 def _read(saved: Json) -> Curves:

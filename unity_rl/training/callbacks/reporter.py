@@ -125,6 +125,8 @@ class Reporter(Callback):
         for stat in finished.stats:
             self.recent_stats[stat.name].append(stat.value)
         self.progress.update(steps, self._means, self._scores)
+        if self.runner.may_be_done:
+            self.progress.pause_for("checking whether the target is met")
         if steps >= self._next_summary:
             self._next_summary = steps + self._summary_every
             self._summarise(steps)
