@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.classic_control import PendulumEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -105,6 +106,13 @@ def experience():
     return train(env, make(env, None, 10**5, {"agent.warmup_steps": 10**5}), 8000).trainers[0].experience
 
 
+@pytest.fixture(scope="module")
+def unending():
+    """Return the experience of a lone agent in one long episode, so that replay's rows follow each other."""
+    with unity_rl.open_env(PendulumEnv) as env:  # without Gymnasium's time limit
+        return train(env, make(env, None, 10**5, {"agent.warmup_steps": 10**5}), 4000).trainers[0].experience
+
+
 def gap_of(experience, rewards, ends=False):
     columns = experience.buffer.columns
     columns["reward"][:, 0] = np.resize(rewards, len(columns["reward"]))
@@ -128,8 +136,38 @@ def test_dense_rewards_have_no_gap_and_a_fall_that_ends_them_is_a_late_reward(ex
     assert gap_of(experience, [0.1], ends=rng.random(10**5) < 1 / 50) == pytest.approx(50, rel=0.3)
 
 
+def wait_of(experience, rewards):
+    gap_of(experience, rewards)
+    experience.reward_wait = 0
+    experience.measure_reward_wait(experience.measure_reward_gap())
+    return experience.reward_wait
+
+
+def test_rewards_that_come_by_luck_have_a_short_wait_at_any_scale_and_with_any_trace(unending):
+    rng = np.random.default_rng(0)
+    lucky, shaping = rng.random(10**5) < 1 / 80, rng.normal(0, 1e-4, 10**5)
+    for rewards in (lucky, 1000 * lucky, lucky + shaping, lucky - 0.002):
+        assert 2 <= wait_of(unending, rewards) < 25
+
+
+@pytest.mark.parametrize(
+    "cycle",
+    [[0] * 79 + [1], [0, 0, 0, 0.05] * 19 + [0, 0, 0, 1], [0] * 156 + [1] * 4],
+    ids=["alone", "after small ones", "in a burst"],
+)
+def test_rewards_that_are_always_late_are_waited_for_as_long_as_their_gap(unending, cycle):
+    assert wait_of(unending, cycle) > 0.8 * unending.reward_gap > 15
+
+
+def test_the_reach_shrinks_smoothly_from_the_gap_to_the_wait_as_rewards_are_met():
+    runs = [SimpleNamespace(reward_gap=200, reward_wait=8, rewards_met=met) for met in (0, 100, 10**6)]
+    assert [schedules.reach(run) for run in runs] == pytest.approx([200, 40, 8], rel=0.01)
+
+
 def horizon(gap, longest_episode=1000, updates=0, **given):
-    run = SimpleNamespace(reward_gap=gap, longest_episode=longest_episode, updates=updates, ends=1000, true_ends=0)
+    run = SimpleNamespace(
+        reward_gap=gap, reward_wait=0, longest_episode=longest_episode, updates=updates, ends=1000, true_ends=0
+    )
     return 1 / (1 - schedules.discount(defaults("sac", SceneProfile(10**6), **given), run))
 
 
@@ -142,7 +180,7 @@ def test_the_horizon_reaches_the_next_reward_and_grows_with_the_updates():
 
 @pytest.mark.parametrize(("gap", "length", "summed"), [(25, 500, 1), (50, 500, 4), (5000, 500, 10), (50, 10, 1)])
 def test_returns_are_longer_where_rewards_are_rare_and_episodes_long(gap, length, summed):
-    run = SimpleNamespace(reward_gap=gap, true_ends=0)
+    run = SimpleNamespace(reward_gap=gap, reward_wait=0, true_ends=0)
     assert schedules.n_step(defaults("sac", SceneProfile(10**6)), run, length) == summed
 
 

@@ -19,7 +19,8 @@ ENOUGH_FOR_NOVELTY, ENOUGH_FOR_CHANCE = 1, 5
 NEGLIGIBLE_SEARCH = 0.02
 RANDOM_SHARE, RANDOM_STRETCHES = 0.5, 2  # of a search; and its stretches while the run doubles in length
 RARE_GAP = 250  # decisions between rewards, at which pessimism has halved
-ONE_STEP_GAP = 25  # decisions between rewards, up to which a target holds only one
+ONE_STEP_REACH = 25  # decisions, up to which a target holds only one reward
+REWARDS_TO_TRUST = 100  # in replay; with these, the reach has come half of the way from the gap to the wait
 LONGEST_N_STEP, N_STEP_SHARE = 10, 0.1  # of the mean episode
 
 
@@ -32,6 +33,7 @@ class Statistics(Protocol):
     peak_progress: float
     longest_episode: int
     reward_gap: float
+    reward_wait: float
     rewards_met: float
     ends: int
     true_ends: int
@@ -124,12 +126,24 @@ def decisions_a_round(settings: ReplaySettings, steps: int) -> float:
     return max(min(tapered, MOST_DECISIONS_A_ROUND), first) / settings.updates_factor
 
 
+def reach(run: Statistics) -> float:
+    """Return how many decisions a reward may lie behind its cause.
+
+    With few rewards to go by, that is the whole gap between them. But a poor player mostly waits for luck, so once
+    they are many, it is the wait for the quickest. Looking further back than that only blurs the credit.
+    """
+    if not 0 < run.reward_wait < run.reward_gap:
+        return run.reward_gap
+    trust = run.rewards_met / (run.rewards_met + REWARDS_TO_TRUST)
+    return float(run.reward_gap ** (1 - trust) * run.reward_wait**trust)
+
+
 def n_step(settings: ReplaySettings, run: Statistics, episode_length: float) -> int:
     """Return how many rewards a target sums before it bootstraps.
 
     Longer sums carry a rare reward back sooner, and are biased by the exploring actions along the way.
     """
-    wanted: float = min((run.reward_gap / ONE_STEP_GAP) ** 2, N_STEP_SHARE * episode_length, LONGEST_N_STEP)
+    wanted: float = min((reach(run) / ONE_STEP_REACH) ** 2, N_STEP_SHARE * episode_length, LONGEST_N_STEP)
     return settings.n_step or round(max(wanted, settings.min_n_step if run.true_ends else 1))
 
 
@@ -137,7 +151,7 @@ def discount(settings: AgentSettings, run: Statistics) -> float:
     """Return the discount for one decision. Its horizon is 1 / (1 - discount).
 
     Values are far less noisy over a short horizon, so it starts short and grows (as in Schwarzer et al. 2023). The
-    gap between rewards comes on top, so that the next one is always in sight.
+    reach comes on top, so that a late reward is always in sight.
     """
     if settings.gamma_start is None:
         return settings.gamma
@@ -150,7 +164,7 @@ def discount(settings: AgentSettings, run: Statistics) -> float:
         grown = first * (1 + run.updates / _linear(*HORIZON_UPDATES, _failing_share(run))) ** 0.5
     # A failure can have causes far back. Where episodes only run out of time, a short look ahead does as well.
     useful_share = _linear(settings.horizon_share, 0.5, _failing_share(run))
-    horizon = min(grown, max(useful_share * run.longest_episode, first)) + run.reward_gap
+    horizon = min(grown, max(useful_share * run.longest_episode, first)) + reach(run)
     most_for_episodes = max(run.longest_episode / 2, min(first, SHORTEST_HORIZON))
     return float(min(1 - 1 / min(horizon, most_for_episodes), settings.gamma))
 
