@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from gymnasium.envs.classic_control import PendulumEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -106,13 +105,6 @@ def experience():
     return train(env, make(env, None, 10**5, {"agent.warmup_steps": 10**5}), 8000).trainers[0].experience
 
 
-@pytest.fixture(scope="module")
-def unending():
-    """Return the experience of a lone agent in one long episode, so that replay's rows follow each other."""
-    with unity_rl.open_env(PendulumEnv) as env:  # without Gymnasium's time limit
-        return train(env, make(env, None, 10**5, {"agent.warmup_steps": 10**5}), 4000).trainers[0].experience
-
-
 def gap_of(experience, rewards, ends=False):
     columns = experience.buffer.columns
     columns["reward"][:, 0] = np.resize(rewards, len(columns["reward"]))
@@ -136,37 +128,20 @@ def test_dense_rewards_have_no_gap_and_a_fall_that_ends_them_is_a_late_reward(ex
     assert gap_of(experience, [0.1], ends=rng.random(10**5) < 1 / 50) == pytest.approx(50, rel=0.3)
 
 
-def wait_of(experience, rewards):
-    gap_of(experience, rewards)
-    experience.reward_wait = 0
-    experience.measure_reward_wait(experience.measure_reward_gap())
-    return experience.reward_wait
+def test_targets_and_the_horizon_shorten_smoothly_as_rewards_grow_many_and_a_late_one_stays_in_sight():
+    runs = [SimpleNamespace(reward_gap=75, rewards_met=met, true_ends=0) for met in (0, 100, 10**6)]
+    assert [schedules.n_step(defaults("sac", SceneProfile(10**6)), run, 500) for run in runs] == [9, 3, 1]
+    assert horizon(250) > horizon(250, rewards_met=100) > horizon(250, rewards_met=10**6) > 100
 
 
-def test_rewards_that_come_by_luck_have_a_short_wait_at_any_scale_and_with_any_trace(unending):
-    rng = np.random.default_rng(0)
-    lucky, shaping = rng.random(10**5) < 1 / 80, rng.normal(0, 1e-4, 10**5)
-    for rewards in (lucky, 1000 * lucky, lucky + shaping, lucky - 0.002):
-        assert 2 <= wait_of(unending, rewards) < 25
-
-
-@pytest.mark.parametrize(
-    "cycle",
-    [[0] * 79 + [1], [0, 0, 0, 0.05] * 19 + [0, 0, 0, 1], [0] * 156 + [1] * 4],
-    ids=["alone", "after small ones", "in a burst"],
-)
-def test_rewards_that_are_always_late_are_waited_for_as_long_as_their_gap(unending, cycle):
-    assert wait_of(unending, cycle) > 0.8 * unending.reward_gap > 15
-
-
-def test_the_reach_shrinks_smoothly_from_the_gap_to_the_wait_as_rewards_are_met():
-    runs = [SimpleNamespace(reward_gap=200, reward_wait=8, rewards_met=met) for met in (0, 100, 10**6)]
-    assert [schedules.reach(run) for run in runs] == pytest.approx([200, 40, 8], rel=0.01)
-
-
-def horizon(gap, longest_episode=1000, updates=0, **given):
+def horizon(gap, longest_episode=1000, updates=0, rewards_met=0, **given):
     run = SimpleNamespace(
-        reward_gap=gap, reward_wait=0, longest_episode=longest_episode, updates=updates, ends=1000, true_ends=0
+        reward_gap=gap,
+        rewards_met=rewards_met,
+        longest_episode=longest_episode,
+        updates=updates,
+        ends=1000,
+        true_ends=0,
     )
     return 1 / (1 - schedules.discount(defaults("sac", SceneProfile(10**6), **given), run))
 
@@ -180,7 +155,7 @@ def test_the_horizon_reaches_the_next_reward_and_grows_with_the_updates():
 
 @pytest.mark.parametrize(("gap", "length", "summed"), [(25, 500, 1), (50, 500, 4), (5000, 500, 10), (50, 10, 1)])
 def test_returns_are_longer_where_rewards_are_rare_and_episodes_long(gap, length, summed):
-    run = SimpleNamespace(reward_gap=gap, reward_wait=0, true_ends=0)
+    run = SimpleNamespace(reward_gap=gap, rewards_met=0, true_ends=0)
     assert schedules.n_step(defaults("sac", SceneProfile(10**6)), run, length) == summed
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from unity_rl import plugins
 from unity_rl.algorithms import schedules
 from unity_rl.algorithms.novelty import Novelty
-from unity_rl.algorithms.rarity import RewardSample, short_wait
+from unity_rl.algorithms.rarity import RewardSample
 from unity_rl.algorithms.rehearsal import Rehearsal
 from unity_rl.algorithms.reward_signals.combined import RewardSignals
 from unity_rl.algorithms.steering.rewards import SteeredRewards
@@ -29,12 +29,6 @@ from unity_rl.spec import Array
 GAP_SAMPLES, MOST_GAP_SAMPLES, SAMPLES_A_GAP = 16_384, 262_144, 24
 GAP_SMOOTHING = 0.25  # the weight of each new measurement
 LONGEST_RETURN, RETURN_SAMPLES = 200, 10_000  # in rows
-WAIT_SAMPLES = 64
-
-
-def _smoothed(earlier: float, measured: float) -> float:
-    """Return a geometric running mean, which starts at the first measurement."""
-    return float((earlier or measured) ** (1 - GAP_SMOOTHING) * measured**GAP_SMOOTHING)
 
 
 class BatchSource:
@@ -63,7 +57,6 @@ class BatchSource:
         self.progress = 0.0  # of the schedules: see `schedules.progress`
         self.peak_progress = 0.0  # the most that it has been: lengthening a run must not undo exploration's decay
         self.reward_gap = 0.0  # the decisions between rewards that stand out, or 0 until that is measured
-        self.reward_wait = 0.0  # the decisions within which the quickest of them came, or 0 likewise
         self.rewards_met = 0.0  # how many of them storage holds, with penalties counting for little
         self.novelty = Novelty()
         self.rehearsal = Rehearsal(buffer, self.rng)
@@ -119,25 +112,13 @@ class BatchSource:
         following, valued = self.buffer.next[rows], self.valued(rows)
         rewards = self._scenes_rewards(rows, following)[valued].astype(np.float64)
         has_ended = ~self.buffer.columns["flags"][following, :, GOES_ON][valued]
-        sample = RewardSample.of(rows.repeat(valued.sum(1)), valued.nonzero()[1], rewards, has_ended)
+        sample = RewardSample.of(rows.repeat(valued.sum(1)), rewards, has_ended)
 
         gap = sample.gap or float(len(rows))
-        self.reward_gap = _smoothed(self.reward_gap, gap)
+        self.reward_gap = (self.reward_gap or gap) ** (1 - GAP_SMOOTHING) * gap**GAP_SMOOTHING
         rewards_met = self.buffer.transitions / gap * sample.share_of_gains
         self.rewards_met += GAP_SMOOTHING * (rewards_met - self.rewards_met)
         return sample
-
-    def measure_reward_wait(self, sample: RewardSample) -> None:
-        """Measure how soon the sample's rewards can come, after a like one or an episode's start."""
-        if sample.gap is None:
-            return
-        picked = sample.outstanding(WAIT_SAMPLES)
-        look_back = min(math.ceil(self.reward_gap), LONGEST_RETURN)
-        path = self.buffer.path(sample.rows[picked], look_back, backwards=True)
-        earlier = self._scenes_rewards(path[1:], path[:-1])[:, np.arange(WAIT_SAMPLES), sample.slots[picked]]
-        is_alike = (earlier - sample.usual) / sample.surprises[picked] > 0.5
-        wait = short_wait(is_alike | (path[1:] == path[:-1]), default=self.reward_gap)
-        self.reward_wait = _smoothed(self.reward_wait, wait)
 
     def recount_novelty(self) -> None:
         """Count anew how often each situation is in replay, as long as the bonus for rare ones lasts."""

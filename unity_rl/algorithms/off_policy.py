@@ -96,7 +96,6 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
         settings, experience = self.settings, self.experience
         if self.updates % MEASURING_INTERVAL == 0:
             rewards = experience.measure_reward_gap()
-            experience.measure_reward_wait(rewards)
             experience.rehearsal.refill(rewards.rows, rewards.surprises.clip(min=0), settings.rehearsal)
             experience.recount_novelty()
             if settings.bins:

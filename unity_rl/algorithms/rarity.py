@@ -8,7 +8,6 @@ from unity_rl.spec import Array
 
 LOST_REWARDS = 25  # an episode's true end counts as the loss of that many usual rewards
 PENALTY_SHARE = 0.04  # of a reward; in a scene with nothing but penalties, the search for rewards must end too
-QUICKEST_SHARE = 0.1
 ROUNDING = 1e-3  # rewards that differ from the usual one by less than this share of it are the same
 
 
@@ -21,37 +20,18 @@ def gap_between(sizes: Array) -> float:
     return float(np.mean(sizes**2) / sizes.mean() ** 2)
 
 
-def short_wait(has_begun: Array, default: float) -> float:
-    """Return the decisions within which the quickest rewards came.
-
-    `has_begun` is (decisions back, rewards), and says where the wait for each reward began. One that began further
-    back counts as `default`. A reward that follows straight on another belongs to that one.
-    """
-    waits = np.where(has_begun.any(0), has_begun.argmax(0) + 1, default)
-    waits = waits[waits > 1]
-    return float(np.quantile(waits, QUICKEST_SHARE)) if len(waits) else default
-
-
 class RewardSample(NamedTuple):
     """Some decisions that were drawn evenly from storage, by what their rewards tell."""
 
     rows: Array  # where each is stored
-    slots: Array  # whose it is
-    usual: float  # the median reward
     surprises: Array  # by how much its outcome beats the usual one, or falls short of it
     gains: Array  # its reward, without any usual cost of time, and 0 for a penalty
 
     @classmethod
-    def of(cls, rows: Array, slots: Array, rewards: Array, has_ended: Array) -> Self:
-        usual = float(np.median(rewards))
+    def of(cls, rows: Array, rewards: Array, has_ended: Array) -> Self:
+        usual = np.median(rewards)
         rewards = np.where(np.isclose(rewards, usual, rtol=ROUNDING, atol=0), usual, rewards)
-        surprises = rewards - usual - LOST_REWARDS * usual * has_ended
-        return cls(rows, slots, usual, surprises, (rewards - min(usual, 0)).clip(min=0))
-
-    def outstanding(self, count: int) -> Array:
-        """Return the positions of that many surprises, with repeats. Large ones and gains are picked the most."""
-        weights = np.cumsum(self.surprises**2 * np.where(self.surprises > 0, 1, PENALTY_SHARE))
-        return np.asarray(np.searchsorted(weights, (np.arange(count) + 0.5) / count * weights[-1]))
+        return cls(rows, rewards - usual - LOST_REWARDS * usual * has_ended, (rewards - min(usual, 0)).clip(min=0))
 
     @property
     def gap(self) -> float | None:

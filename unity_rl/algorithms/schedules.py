@@ -20,7 +20,7 @@ NEGLIGIBLE_SEARCH = 0.02
 RANDOM_SHARE, RANDOM_STRETCHES = 0.5, 2  # of a search; and its stretches while the run doubles in length
 RARE_GAP = 250  # decisions between rewards, at which pessimism has halved
 ONE_STEP_REACH = 25  # decisions, up to which a target holds only one reward
-REWARDS_TO_TRUST = 100  # in replay; with these, the reach has come half of the way from the gap to the wait
+GAP_OVER_REACH, REWARDS_TO_TRUST = 3, 100  # once rewards are many; and how many take it half of the way there
 LONGEST_N_STEP, N_STEP_SHARE = 10, 0.1  # of the mean episode
 
 
@@ -33,7 +33,6 @@ class Statistics(Protocol):
     peak_progress: float
     longest_episode: int
     reward_gap: float
-    reward_wait: float
     rewards_met: float
     ends: int
     true_ends: int
@@ -129,13 +128,11 @@ def decisions_a_round(settings: ReplaySettings, steps: int) -> float:
 def reach(run: Statistics) -> float:
     """Return how many decisions a reward may lie behind its cause.
 
-    With few rewards to go by, that is the whole gap between them. But a poor player mostly waits for luck, so once
-    they are many, it is the wait for the quickest. Looking further back than that only blurs the credit.
+    With few rewards to go by, that is the whole gap between them. But a poor player mostly waits for luck, and looking
+    across all that waiting blurs the credit. So once rewards are many, it is only a part of the gap.
     """
-    if not 0 < run.reward_wait < run.reward_gap:
-        return run.reward_gap
     trust = run.rewards_met / (run.rewards_met + REWARDS_TO_TRUST)
-    return float(run.reward_gap ** (1 - trust) * run.reward_wait**trust)
+    return float(run.reward_gap / GAP_OVER_REACH**trust)
 
 
 def n_step(settings: ReplaySettings, run: Statistics, episode_length: float) -> int:

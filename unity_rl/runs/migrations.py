@@ -136,7 +136,7 @@ def _counters_from_format_2(stored: Json) -> Json:
     counters = {renamed.get(name, name): value for name, value in stored.items()}
     # It knew only whether any episode had failed, which here stands for the latest hundred.
     ends = {"ends": 100, "true_ends": 100 * counters.pop("has_true_ends")}
-    return counters | ends | {"share_done": counters["peak_progress"], "rewards_met": 0, "reward_wait": 0}
+    return counters | ends | {"share_done": counters["peak_progress"], "rewards_met": 0}
 
 
 def _from_format_1(state: Json) -> Json:

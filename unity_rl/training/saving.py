@@ -23,7 +23,6 @@ _EXPERIENCE_COUNTERS = (
     "peak_progress",
     "longest_episode",
     "reward_gap",
-    "reward_wait",
     "rewards_met",
     "ends",
     "true_ends",
