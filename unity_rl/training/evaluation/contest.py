@@ -30,6 +30,7 @@ from unity_rl.training.evaluation.steering import Breaches, reweighted
 MOST_SCORINGS = 4  # of one pairing
 CONFIDENCE = 0.95
 INDIFFERENCE = 0.02  # a share of the merit that is not worth more episodes
+MOST_HIDDEN_LOSS = 0.05  # a share of the merit
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ class Merit(NamedTuple):
             samples=min(map(count_independent, parts)),
             is_fair=all(score.is_fair for score in scores),
         )
+
+    @property
+    def hidden_loss(self) -> float:
+        """What failures may cost that no sample has shown. A few flawless episodes have no spread, yet prove little."""
+        return abs(self.mean) * min(1 / (self.samples + 2), MOST_HIDDEN_LOSS)
 
 
 def error_of_difference(first: Merit, second: Merit) -> float:
@@ -230,7 +236,7 @@ class Contest:
         # Learning mostly improves, so the last policy gets the benefit of the doubt. If every challenger did, a slow
         # decline would be followed step by step.
         error = error_of_difference(old, new)
-        doubt = error if self.is_last and error < math.inf else 0.0
+        doubt = max(error, old.hidden_loss) if self.is_last and error < math.inf else 0.0
         return self.challenger if new.mean + doubt >= old.mean or math.isclose(new.mean, old.mean) else self.champion
 
     @property
