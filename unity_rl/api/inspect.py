@@ -11,7 +11,7 @@ import numpy as np
 
 from unity_rl.adapters.opening import open_players
 from unity_rl.adapters.unity.demos import read_demos
-from unity_rl.config.arguments import configure, refuse_other_sections
+from unity_rl.config.arguments import configure, refuse_other_settings
 from unity_rl.diagnosis.rewards import LOST_REWARD_ADVICE, lost_share
 from unity_rl.evaluation.survey import census, survey
 from unity_rl.files import PathLike
@@ -57,8 +57,7 @@ def inspect(
     env: PathLike | None = None, *, exchanges: int = 100, settings: Mapping[str, Any] | None = None
 ) -> Inspection:
     """Return what a scene offers. It is played at random for a while, since brains can appear late."""
-    without_seed = {key: value for key, value in (settings or {}).items() if key != "run.seed"}
-    refuse_other_sections(without_seed, ("env",), "`inspect` takes env.* settings, and run.seed.")
+    refuse_other_settings(settings, ("env", "run.seed"), "`inspect` takes env.* settings, and run.seed.")
     config = configure(None, settings, env=env)
     with speaking(), open_players(config.env, config.run.seed) as players:
         players.recording = False

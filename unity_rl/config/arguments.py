@@ -37,10 +37,10 @@ def as_overrides(settings: Mapping[str, Any] | None, **arguments: Any) -> dict[s
     return {**(settings or {}), **named}
 
 
-def refuse_other_sections(settings: Mapping[str, Any] | None, sections: Collection[str], remedy: str) -> None:
-    """Refuse any setting outside these sections, for a verb that does not train."""
+def refuse_other_settings(settings: Mapping[str, Any] | None, allowed: Collection[str], remedy: str) -> None:
+    """Refuse any setting but the allowed sections and keys, for a verb that does not train."""
     for key in settings or {}:
-        if key.split(".")[0] not in sections:
+        if key not in allowed and key.split(".")[0] not in allowed:
             raise BadInputError(f"{key} is a setting of training. {remedy}")
 
 

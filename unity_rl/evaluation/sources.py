@@ -10,7 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from unity_rl.adapters.base import Env
 from unity_rl.adapters.opening import is_build, speaks_unity
 from unity_rl.adapters.unity.process import KNOWN_SUFFIXES
-from unity_rl.config.arguments import as_overrides, configure, refuse_other_sections
+from unity_rl.config.arguments import as_overrides, configure, refuse_other_settings
 from unity_rl.config.brains import frozen_model
 from unity_rl.errors import BadInputError
 from unity_rl.files import PathLike, checksummed, safe_name, user_path
@@ -130,7 +130,7 @@ def config_for(source: Source, env: PathLike | None, seed: int | None, settings:
 
     In another scene, the run's env settings do not apply.
     """
-    refuse_other_sections(settings, ("env", "gif"), "Playing takes env.* settings, and `record` gif.* too.")
+    refuse_other_settings(settings, ("env", "gif"), "Playing takes env.* settings, and `record` gif.* too.")
     given = as_overrides(settings, env=env)
     folder = run_with_the_scene(source, given.get("env.path"))
     if not folder:
