@@ -14,12 +14,14 @@ import unity_rl
 from tests.toy_envs import run_evaluation
 from unity_rl.adapters.base import Env
 from unity_rl.evaluation.gifs import record_gif
+from unity_rl.evaluation.sources import config_for
+from unity_rl.evaluation.standalone import UNKNOWN_SCENE_HORIZON, horizon_for
 from unity_rl.evaluation.tracked_env import tracked
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.policy import Policy
 from unity_rl.runs import checkpoints
 from unity_rl.runs.folder import RunFolder
-from unity_rl.settings.config import Config
+from unity_rl.settings.config import Config, EnvSettings
 from unity_rl.spec import ActionSpec, BrainSpec, SensorSpec
 from unity_rl.steps import BrainStep, Records, Step
 from unity_rl.training.saving import load_trainers
@@ -339,3 +341,18 @@ def test_a_file_in_a_run_plays_in_that_runs_scene_unless_another_is_named(signal
     assert unity_rl.evaluate(signal.models, episodes=1).brains.keys() == signal.scores.keys()
     with pytest.raises(unity_rl.BadInputError, match="Ball"):
         unity_rl.evaluate(signal.models, env="ball", settings={"env.in_process": True})
+
+
+@pytest.mark.parametrize("naming", [{"env": "ball"}, {"settings": {"env.path": "ball"}}])
+def test_another_scene_gets_none_of_the_runs_settings_however_it_is_named(signal, naming):
+    config = config_for(signal.path, naming.get("env"), None, naming.get("settings"))
+    assert config.env == EnvSettings(path="ball")
+    assert horizon_for(signal.path, config.env) == UNKNOWN_SCENE_HORIZON
+    own_scene = config_for(signal.path, None, None, None).env
+    assert own_scene.in_process and horizon_for(signal.path, own_scene) < UNKNOWN_SCENE_HORIZON
+
+
+def test_a_ladder_of_a_runs_files_plays_in_that_runs_scene(ball):
+    (file,) = RunFolder(ball.path).models()["Ball"]
+    (rung,) = unity_rl.ladder(file, episodes=2).rungs
+    assert rung.name == str(file) and rung.strength > 0

@@ -54,6 +54,15 @@ def test_the_bar_follows_the_nearer_end(monkeypatch, total_steps, seconds_limit,
     assert (status.total and status.done / status.total, status.pace) == (share, pace)
 
 
+def test_a_pause_shows_in_place_of_the_speed_until_the_next_update():
+    shown = Progress(1000)
+    shown.update(100, {})
+    shown.pause_for("checking")
+    assert shown.status().pace.endswith("checking") and "/s" not in shown.status().pace
+    shown.update(200, {})
+    assert "checking" not in shown.status().pace
+
+
 def test_a_legend_lists_only_what_is_drawn():
     points = np.array([[1.0, 2.0]])
     assert [label for label, _ in _legend_entries({"a": [{("B", "eval"): points}]}, RETURNS)] == ["evaluation"]

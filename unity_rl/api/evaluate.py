@@ -70,7 +70,7 @@ def evaluate(
         if styles:
             check_styles(styles, scene.brains.values())
             scene.set_styles(held_at(styles))
-        scorer = Scorer(scene, display, horizon_for(runs[0] if runs else source, env), max_steps)
+        scorer = Scorer(scene, display, horizon_for(runs[0] if runs else source, config.env), max_steps)
         if make_rival:
             meet_teams(scene, config.run.seed)
             score = partial(scorer.score, episodes=episodes)

@@ -94,7 +94,8 @@ def export(
         return write_models(user_path(out), models)
     run = source.as_run() if isinstance(source, Savable) else source
     assert not isinstance(run, TrainerGroup)
-    return _reworked(run, models, wanted, user_path(out), config_for(run, env, seed, settings), horizon_for(run, env))
+    config = config_for(run, env, seed, settings)
+    return _reworked(run, models, wanted, user_path(out), config, horizon_for(run, config.env))
 
 
 def _with_styles(

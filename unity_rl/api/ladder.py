@@ -143,7 +143,7 @@ def ladder(
     onnxruntime.set_seed(config.run.seed)
     with speaking(), open_players(config.env, config.run.seed) as players, Display() as display:
         display.show(0, 1, "waiting for the player")
-        scorer = Scorer(tracked(players), display, horizon_for(scene_source, env))
+        scorer = Scorer(tracked(players), display, horizon_for(scene_source, config.env))
         sizes = _team_sizes(scorer.scene, config.run.seed)
         mode = mode or _usual_mode(players, sizes, len(sources) > 1 and not levels)
         found = {

@@ -74,7 +74,7 @@ def record(
         raise BadInputError(f"A recording is a GIF, so --out must end in .gif, as in {path.stem}.gif.")
     watched = config.env.model_copy(update={"no_graphics": bool((settings or {}).get("env.no_graphics"))})
     played = at_real_speed(with_camera(watched), settings)
-    horizon = horizon_for(source, env)
+    horizon = horizon_for(source, config.env)
     with speaking(), open_players(played, config.run.seed) as players, Display() as display:
         scene = tracked(players, recording=True)
         film = partial(record_gif, out=path, horizon=horizon, episodes=episodes, above=above, worst=worst)

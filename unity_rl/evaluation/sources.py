@@ -139,7 +139,7 @@ def config_for(source: Source, env: PathLike | None, seed: int | None, settings:
     reached = config.parameters_at(folder.status().get("lessons", {}))
     stored = config.env.model_dump() | {"num_envs": 1, "ray": None, "players_per_actor": None, "ship_build": None}
     stored["parameters"] = {name: as_written(value) for name, value in reached.items()}
-    if env is None or is_same_scene(os.fspath(given["env.path"]), config.env):
+    if "env.path" not in given or is_same_scene(os.fspath(given["env.path"]), config.env):
         folder.trust().require(FOR_PLAYING - given.keys())
     else:
         _warn_of_settings_left_behind(folder, stored, given)

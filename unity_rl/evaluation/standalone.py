@@ -1,30 +1,24 @@
 """Scores policies outside training, in a scene that was launched for them, and shows how far it has got."""
 
 import math
-import os
 from collections.abc import Collection
 
-from unity_rl.config.arguments import as_overrides
 from unity_rl.evaluation.roster import Lineup
 from unity_rl.evaluation.scores import Evaluation
 from unity_rl.evaluation.scoring import Horizons, Scoring, ScoringPlan
 from unity_rl.evaluation.sources import Source, is_same_scene, run_with_the_scene
 from unity_rl.evaluation.tracked_env import TrackedEnv
-from unity_rl.files import PathLike
 from unity_rl.reporting.progress import Display
+from unity_rl.settings.config import EnvSettings
 
 UNKNOWN_SCENE_HORIZON = 20_000
 
 
-def horizon_for(source: Source, env: PathLike | None) -> int:
+def horizon_for(source: Source, scene: EnvSettings) -> int:
     """Return the most decisions to count of one episode: in a run's own scene, as many as the run itself did."""
-    folder = run_with_the_scene(source, env)
-    if not folder:
+    folder = run_with_the_scene(source, None)
+    if not folder or not is_same_scene(scene.path, folder.config().env):
         return UNKNOWN_SCENE_HORIZON
-    if env is not None:
-        named = os.fspath(as_overrides(None, env=env)["env.path"])
-        if not is_same_scene(named, folder.config().env):
-            return UNKNOWN_SCENE_HORIZON
     return int(folder.status().get("horizon", UNKNOWN_SCENE_HORIZON))
 
 
