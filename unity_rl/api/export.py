@@ -15,7 +15,7 @@ from unity_rl.experience.team import Team
 from unity_rl.files import PathLike, safe_name, user_path
 from unity_rl.onnx_export.fixed_styles import with_fixed_styles
 from unity_rl.onnx_export.importers import LEGACY_NOTE
-from unity_rl.onnx_export.model import read_onnx
+from unity_rl.onnx_export.model import Model, read_onnx
 from unity_rl.plugins import allow
 from unity_rl.reporting.console import speaking
 from unity_rl.runs import checkpoints
@@ -25,7 +25,7 @@ from unity_rl.runs.needs import FOR_LOADING
 from unity_rl.settings.config import Config
 from unity_rl.training.saving import load_trainers
 from unity_rl.training.team_trainer import require_stochastic
-from unity_rl.training.trainer_group import TrainerGroup, export_all
+from unity_rl.training.trainer_group import TrainerGroup, export_all, scored_by_sampling
 
 log = logging.getLogger(__name__)
 LOADED_BY = {
@@ -72,20 +72,20 @@ def export(
     if out is None and folder is None:
         raise BadInputError("Exporting an agent needs `out`, the folder to write to.")
     if folder and folder.step is not None:
-        models = _from_history(folder, format, final, sample)
+        models, is_other_form = _from_history(folder, format, final, sample), False
         if out is None and (wanted or styles):
             raise BadInputError("A policy from history has no folder for further models. Name one with --out.")
         if out is None:
             return [path for paths in folder.models().values() for path in paths]
     else:
         weights = source if isinstance(source, TrainerGroup) else RunFolder.find(source)
-        models = _from_weights(weights, format, final, sample, plugins)
+        models, is_other_form = _from_weights(weights, format, final, sample, plugins)
     if styles:
         teams = [trainer.team for trainer in source.trainers] if isinstance(source, TrainerGroup) else []
         models = _with_styles(models, folder.teams() if folder else teams, styles)
     if out is None:
         assert folder
-        out = _usual_folder(folder, format, final, sample, wanted)
+        out = _usual_folder(folder, format, final, sample if is_other_form else None, wanted)
         for style, value in (styles or {}).items():
             out /= f"{safe_name(style)}-{value:g}"
     if styles and folder:
@@ -135,17 +135,16 @@ def _reworking(
 
 def _from_weights(
     source: RunFolder | TrainerGroup, format: int, final: bool, sample: bool | None, plugins: Sequence[Any]
-) -> dict[str, list[bytes]]:
-    """Export an agent's policies, or those of a run's newest checkpoint."""
+) -> tuple[dict[str, list[bytes]], bool]:
+    """Export an agent's policies, or those of a run's newest checkpoint, and say if their form is an unscored one."""
     if isinstance(source, TrainerGroup):
-        trainers = source.trainers
-        scored_by_sampling = source.config.run.sample
+        trainers, config = source.trainers, source.config
     else:
         allow(plugins)
         source.trust().require(FOR_LOADING)
-        trainers = load_trainers(checkpoints.newest(source))
-        scored_by_sampling = source.config().run.sample
-    sample = scored_by_sampling if sample is None else sample
+        trainers, config = load_trainers(checkpoints.newest(source)), source.config()
+    scored_form = scored_by_sampling(trainers, config, best=not final)
+    sample = scored_form if sample is None else sample
     if sample:
         require_stochastic(trainers)
     models = export_all(trainers, format, not final, sample)
@@ -153,19 +152,20 @@ def _from_weights(
     with speaking():
         log.info(LEGACY_NOTE if legacy else LOADED_BY[format])
         message = PLAYS[sample]
-        if sample != scored_by_sampling:
+        if sample != scored_form:
             message += " The run's scores are of the other form; `unity-rl eval` scores this one."
         log.info(message)
-    return models
+    return models, sample != scored_form
 
 
 def _from_history(folder: RunFolder, format: int, final: bool, sample: bool | None) -> dict[str, list[bytes]]:
-    if format != 3 or sample not in (None, folder.config().run.sample):
+    paths = folder.models(final)
+    if format != 3 or sample not in (None, any(Model(first).meant_to_sample for first, *_ in paths.values())):
         raise BadInputError(
             "History holds only format 3, in the form that the run was scored in. For another, start a short run from "
             "it with --initialize-from, and export that."
         )
-    return _read(folder.models(final))
+    return _read(paths)
 
 
 def _read(paths: Mapping[str, Sequence[Path]]) -> dict[str, list[bytes]]:
@@ -175,11 +175,14 @@ def _read(paths: Mapping[str, Sequence[Path]]) -> dict[str, list[bytes]]:
 
 
 def _usual_folder(run: RunFolder, format: int, final: bool, sample: bool | None, wanted: Reworking | None) -> Path:
-    """Return the run's own folder, or one inside it for each way in which the models differ from the run's."""
+    """Return the run's own folder, or one inside it for each way in which the models differ from the run's.
+
+    `sample` is None for the form that was scored.
+    """
     target = run.final if final else run.path
     if format == 2:
         target /= "format-2"
-    if sample not in (None, run.config().run.sample):
+    if sample is not None:
         target /= "sampled" if sample else "deterministic"
     if wanted and wanted.parameters:
         target /= f"{wanted.parameters}-parameters"

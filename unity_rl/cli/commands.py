@@ -107,7 +107,10 @@ def train(
     time_scale: TimeScale = None,
     live: Annotated[bool, Option("--live", help="Open the run's page in the browser, where it updates.")] = False,
     self_play: Annotated[bool, Option("--self-play", help="Teams take turns against past policies.")] = False,
-    sample: Annotated[bool, Option("--sample", help="Export and score models that sample their actions.")] = False,
+    sample: Annotated[
+        bool | None,
+        Option("--sample/--no-sample", help="Whether models sample their actions. Default: only if they get stuck."),
+    ] = None,
     smooth: steering.Smooth = False,
     reward_weights: steering.RewardWeights = None,
     limits: steering.Limits = None,
@@ -139,7 +142,7 @@ def train(
     }
     mode: dict[str, Any] = {"resume": resume, "force": force, "inference": inference, "deterministic": deterministic}
     settings: dict[str, Any] = {"agent.self_play": {}} if self_play else {}
-    settings |= _settings(context, assignments) | ({"run.sample": True} if sample else {})
+    settings |= _settings(context, assignments) | ({} if sample is None else {"run.sample": sample})
     settings |= steering.settings(reward_weights, limits)
     upstream.note_idle_flags(context.params)
     run = unity_rl.train(config, **named, **mode, demos=demos, settings=settings, plugins=plugins or ())

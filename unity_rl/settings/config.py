@@ -121,8 +121,10 @@ class RunSettings(Section):
     threads: Whole | None = setting(None, "Threads for learning. Default: from the cores that the players leave.", ge=1)
     checkpoint_seconds: float = setting(120.0, "Seconds between checkpoints.", gt=0)
     save_replay: bool = setting(True, "Keep replay in checkpoints. Without it, a resumed run fills replay anew.")
-    sample: bool = setting(
-        False, "Export and score models that sample their actions, for play that needs chance. Otherwise: the best one."
+    sample: bool | None = setting(
+        None,
+        "Export and score models that sample their actions. Default: the best action, unless a policy that has learnt "
+        "gets stuck in its best choices.",
     )
     live: bool = setting(False, "Open the run's page in the browser, where it updates as the run trains.")
     initialize_from: str | None = setting(

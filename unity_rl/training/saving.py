@@ -42,6 +42,7 @@ def state_of(trainer: TeamTrainer) -> TrainerState:
     counters |= {name: getattr(experience, name) for name in _EXPERIENCE_COUNTERS}
     counters["rng"] = experience.rng.bit_generator.state
     counters["steering"] = trainer.steering.state()
+    counters["samples"] = trainer.samples
     scores = best and asdict(replace(best, actors={}))
     return TrainerState(trainer.plan.to_dict() | {"counters": counters, "best": scores}, arrays, trainer.buffer)
 
@@ -63,12 +64,11 @@ def load_trainer(saved: Checkpoint, index: int, plan: Plan, resources: Resources
     trainer.experience.rng.bit_generator.state = stored["counters"]["rng"]
     trainer.experience.load(arrays)
     trainer.steering.load(stored["counters"].get("steering", {}))
+    trainer.samples = stored["counters"].get("samples", False)
     if best := stored["best"]:
         scores = {brain: Score(**score) for brain, score in best["brains"].items()}
         measure = Score(**best["measure"]) if best["measure"] else None
-        trainer.best = Best(
-            best["score"], scores, tensors("best."), best["figures"], best["stale"], measure, best["step"]
-        )
+        trainer.best = Best(**best | {"brains": scores, "actors": tensors("best."), "measure": measure})
     for position, role in enumerate(plan.team.roles):
         observations = [arrays[f"seen.{position}.obs_{sensor}"].copy() for sensor in range(len(role.spec.sensors))]
         allowed = arrays[f"seen.{position}.allowed"]

@@ -56,7 +56,7 @@ from unity_rl.training.saving import load_trainers
 from unity_rl.training.speed_advice import speed_advice
 from unity_rl.training.surveying import survey_and_build
 from unity_rl.training.team_trainer import TeamTrainer
-from unity_rl.training.trainer_group import Resumption, TrainerGroup
+from unity_rl.training.trainer_group import Resumption, TrainerGroup, scored_by_sampling
 from unity_rl.training.transfer.audition import CarriedSkill
 
 log = logging.getLogger(__name__)
@@ -207,6 +207,6 @@ def _describe_run(
         lessons=status.get("lessons", {}),
         ratings=status.get("ratings", {}),
         yardstick=latest_readings(map(Reading.from_dict, status.get("yardstick", []))),
-        samples=folder.config().run.sample,
+        samples=scored_by_sampling(trainers, folder.config(), best=True),
         findings=[Finding.from_dict(saved) for saved in status.get("findings", []) if not saved["harmless"]],
     )

@@ -49,6 +49,7 @@ class Best:
     stale: bool = False  # its scores are from before a resume, when the scene may have been another
     measure: Score | None = None  # of eval.measure, signed so that more is better
     step: int = 0  # of the run, at which they were exported
+    samples: bool = False  # the form in which they were scored
 
 
 class TeamTrainer(nn.Module):
@@ -81,6 +82,7 @@ class TeamTrainer(nn.Module):
             self.cloning = nn.ModuleList(self.clonings)
         self.average = WeightAverage(self.algorithm.policies, plan.settings.group(ReplaySettings).averaging)
         self.best: Best | None = None
+        self.samples = False  # the form of its latest policies, unless `run.sample` fixes it
         self.handover: Handover | None = None  # while it takes over from earlier policies
         # By role: real observations on which to compare exports. Zeros stand in until the brain has decided.
         self.seen = {r.name: Records.of(r.spec, [0], [np.zeros(s.shape) for s in r.spec.sensors]) for r in team.roles}
@@ -218,11 +220,20 @@ class TeamTrainer(nn.Module):
         """Return a copy of the weights that would be scored and exported now."""
         return self.average.policy_weights(self.algorithm.updates)
 
-    def export(self, model_format: int = 3, best: bool = False, sample: bool = False) -> dict[str, list[bytes]]:
-        """Return each behaviour's models, compared with torch. Until there is an evaluation, the latest is best."""
+    def scored_by_sampling(self, best: bool) -> bool:
+        """Return whether the run has chosen to sample for its best policies, or for its latest."""
+        return self.best.samples if best and self.best else self.samples
+
+    def export(self, model_format: int = 3, best: bool = False, sample: bool | None = None) -> dict[str, list[bytes]]:
+        """Return each behaviour's models, by default in their own form. Until there is a score, the latest is best."""
         self.require_finite()
+        weights = self.best.actors if best and self.best else self.latest_actors()
+        return self.export_weights(weights, model_format, self.scored_by_sampling(best) if sample is None else sample)
+
+    def export_weights(self, weights: Mapping[str, Tensor], model_format: int, sample: bool) -> dict[str, list[bytes]]:
+        """Return each behaviour's models with these weights, compared with torch."""
         policies = exact_copy(self.algorithm.policies)
-        policies.load_state_dict(self.best.actors if best and self.best else self.latest_actors())
+        policies.load_state_dict(weights)
         steady = self.plan.settings.group(ActorCriticSettings).smooth
         exported: dict[str, list[bytes]] = {}
         for role, actor in zip(self.team.roles, policies, strict=False):

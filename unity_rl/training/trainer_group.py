@@ -273,5 +273,13 @@ class TrainerGroup:
             self._note_if_finished(trainer)
 
 
-def export_all(trainers: Sequence[TeamTrainer], model_format: int, best: bool, sample: bool) -> dict[str, list[bytes]]:
+def export_all(
+    trainers: Sequence[TeamTrainer], model_format: int, best: bool, sample: bool | None
+) -> dict[str, list[bytes]]:
     return {name: models for trainer in trainers for name, models in trainer.export(model_format, best, sample).items()}
+
+
+def scored_by_sampling(trainers: Sequence[TeamTrainer], config: Config, best: bool) -> bool:
+    """Return whether the best or the latest policies sample: as `run.sample` says, or else as the run has chosen."""
+    chosen = any(trainer.scored_by_sampling(best) for trainer in trainers)
+    return chosen if config.run.sample is None else config.run.sample

@@ -30,7 +30,7 @@ def _model_counts(trainers: Sequence[TeamTrainer]) -> dict[str, int]:
 
 
 def write_run_models(
-    folder: RunFolder, trainers: Sequence[TeamTrainer], sample: bool, warn_on_failure: WarnOnFailure
+    folder: RunFolder, trainers: Sequence[TeamTrainer], sample: bool | None, warn_on_failure: WarnOnFailure
 ) -> tuple[list[Path], Exception | None]:
     """The latest policies, then the best. Returns the files of the best that are now up to date, and any failure."""
     remedy, files = "It is out of date until the next save, or `unity-rl export`.", model_files(_model_counts(trainers))

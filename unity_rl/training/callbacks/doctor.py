@@ -19,6 +19,7 @@ from unity_rl.steps import Step
 from unity_rl.training.episode_history import Finished
 from unity_rl.training.evaluation.rivalry import Rivalry
 from unity_rl.training.runner import Callback, Runner, Scalars
+from unity_rl.training.trainer_group import scored_by_sampling
 
 log = logging.getLogger(__name__)
 DUE_SHARE, DUE_DECISIONS = 0.18, 40_000  # what has not happened by the first of these counts as missing
@@ -120,7 +121,7 @@ class Doctor(Callback):
                     settings.gamma,
                     weight,
                     steady,
-                    config.run.sample,
+                    scored_by_sampling(group.trainers, config, best=False),
                     share_done < 0.5,
                     from_scratch,
                     has_yardstick,

@@ -17,6 +17,7 @@ from unity_rl.spec import behavior_of
 from unity_rl.training.evaluation.budget import Budget
 from unity_rl.training.evaluation.candidates import Candidate
 from unity_rl.training.evaluation.contest import Contest, Merit, Pairing, is_settled
+from unity_rl.training.evaluation.forms import Forms
 from unity_rl.training.evaluation.pairings import against_first, lineup_for, pairings_for
 from unity_rl.training.evaluation.target import Target
 from unity_rl.training.runner import Callback, Runner, Scalars
@@ -37,9 +38,11 @@ class Evaluator(Callback):
         self._settings = self.group.config.eval
         self._budget = Budget(self.group, scene, runner.horizon, self.saved.get("steps", 0))
         self._target = Target(runner, scene)
+        self._forms = Forms(runner, self.saved.get("forms", {}))
         self._champion: Candidate | None = None
         self._champion_tally: Tally | None = None
         self._contest: Contest | None = None
+        self._trial: Contest | None = None  # the latest contest for a challenger's other form
         self._pairing: Pairing | None = None  # the one that is being scored
         self._scoring: Scoring | None = None  # its own latest; the yardstick has scorings too
         self._scoring_confirms = False  # that one only confirms that the target is met
@@ -59,8 +62,13 @@ class Evaluator(Callback):
         self._warn_on_failure = WarnOnFailure("Without an export there is no evaluation; training goes on.")
 
     def state(self) -> Json:
-        horizon = self.runner.horizon.natural
-        return {"at": self.closed_at, "steps": self._budget.spent, "horizon": horizon, "against": self._against}
+        return {
+            "at": self.closed_at,
+            "steps": self._budget.spent,
+            "horizon": self.runner.horizon.natural,
+            "against": self._against,
+            "forms": self._forms.state(),
+        }
 
     def status(self) -> Json:
         reached = self.group.steps if self.runner.stop_reason == "target reached" else None
@@ -107,11 +115,14 @@ class Evaluator(Callback):
         self._champion = None
         self._champion_tally = None
         self._contest = None
+        self._forms.forget()
         self.scene.scoring = None
         self._target.is_met = False
 
     def _begin_scoring_if_due(self) -> None:
         """Begin the next scoring, if one is due and the run can afford it."""
+        if not self._contest:
+            self._open_trial(is_last=False)
         is_due = self._is_urgent or self.group.steps - self._challenged_at >= self._budget.interval
         if (
             not (self._contest or is_due)
@@ -158,23 +169,37 @@ class Evaluator(Callback):
             self._is_urgent = False
             return False
         self.runner.horizon.update(self.scene.roster, closing=is_last)
-        champion = self._champion
-        tally = self._champion_tally
-        if champion and champion.files == challenger.files:  # nothing was learnt since, so it has no challenger
-            self._reported = champion
-            challenger = champion
-            champion = None
-        if tally and not tally.holds_for(self.runner.horizon.in_force.of):
-            tally = None
-        pairings = pairings_for(group, challenger, champion)
-        reports = against_first(group, challenger)
-        self._contest = Contest(challenger, champion, tally, pairings, reports, self._settings, is_last)
-        self._lineups = {}
-        self._spent_before_contest = self._budget.spent
+        if self._champion and self._champion.files == challenger.files:  # nothing was learnt since
+            challenger = self._reported = self._champion
+        self._open_contest(challenger, is_last)
         self._training_merits[challenger.step] = self._merit_in_training()
+        self._forms.note_training()
         for callback in self.runner.callbacks:
             callback.on_export(challenger.files)
         return True
+
+    def _open_trial(self, is_last: bool) -> bool:
+        """Open a contest for the latest challenger's other form if one is due, and return whether it was."""
+        challenger = None
+        with self._warn_on_failure:
+            challenger = None if self._target.is_met else self._forms.begin_trial()
+        if challenger:
+            self._reported = challenger  # its score is logged only if it wins
+            self._open_contest(challenger, is_last)
+            self._trial = self._contest
+            self._is_urgent = True  # trials are rare, and the next challenger waits for the budget instead
+        return challenger is not None
+
+    def _open_contest(self, challenger: Candidate, is_last: bool) -> None:
+        champion = None if challenger is self._champion else self._champion
+        tally = self._champion_tally
+        if tally and not tally.holds_for(self.runner.horizon.in_force.of):
+            tally = None
+        pairings = pairings_for(self.group, challenger, champion)
+        reports = against_first(self.group, challenger)
+        self._contest = Contest(challenger, champion, tally, pairings, reports, self._settings, is_last)
+        self._lineups = {}
+        self._spent_before_contest = self._budget.spent
 
     def _begin_scoring(self, everyone: bool, repeats: bool) -> bool:
         """Begin the contest's next scoring. If there is none, end the contest and return False."""
@@ -225,6 +250,12 @@ class Evaluator(Callback):
         self._champion_tally = contest.tallies.get(Pairing(contest.leader)) if is_kept else None
         self._contest = None
         self._is_urgent = False
+        if contest is not self._trial:
+            self._forms.consider(contest)
+            return
+        self._forms.judge(contest)
+        if contest.leader is contest.challenger:
+            self._report(contest)
 
     def _report(self, contest: Contest) -> None:
         challenger = contest.challenger
@@ -296,9 +327,11 @@ class Evaluator(Callback):
                 brain: score for brain, score in evaluation.brains.items() if behavior_of(brain) in trainer.team.role_of
             }
             merit = measure.mean if measure else fmean([score.mean for score in scores.values()] or [0])
-            if not (trainer.best and trainer.best.actors is actors):
+            if not (trainer.best and trainer.best.actors is actors and trainer.best.samples == leader.samples):
                 self.runner.wants_checkpoint = True
-            trainer.best = Best(merit, scores, actors, leader.figures, stale=False, measure=measure, step=leader.step)
+            trainer.best = Best(
+                merit, scores, actors, leader.figures, measure=measure, step=leader.step, samples=leader.samples
+            )
 
     def _close(self) -> None:
         """Finish the contest that is under way, and hold one for the last policies."""
@@ -311,6 +344,8 @@ class Evaluator(Callback):
             self.scene.scoring = None
             if not self._target.is_met and self._challenge(is_last=True, figures=self.figures()):
                 self._play_out(repeats=True)
+                if self._open_trial(is_last=True):
+                    self._play_out(repeats=True)
             self._target.wait_for_late_behaviors()
             if self.runner.wants_fresh_score:
                 self._score_afresh()
@@ -365,7 +400,7 @@ class Evaluator(Callback):
 
     def _prefer_the_last_to_an_outdated_best(self) -> None:
         """Hand over the last policies, unscored, if all that is known is that training was still gaining long ago."""
-        if not self._champion or self._champion is not self._reported:
+        if not (self._champion and self._reported) or self._champion.step != self._reported.step:
             return
         if any(trainer.steering.limits for trainer in self.group.trainers):  # unscored policies may break them
             return

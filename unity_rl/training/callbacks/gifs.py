@@ -28,8 +28,9 @@ class Gifs(Callback):
         self._exported = models
 
     def on_evaluation(self, evaluation: Evaluation, scalars: Scalars) -> None:
-        if self.group.config.gif.every_evaluation:
+        if self.group.config.gif.every_evaluation and self._exported:
             self._due.append((evaluation.policy_step, self._exported))
+        self._exported = {}  # a step gets one GIF, even if its other form is scored too
 
     def on_step(self) -> None:
         """Record once the best policy is kept, so that a failed or interrupted GIF cannot cost it."""

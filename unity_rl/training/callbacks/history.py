@@ -52,7 +52,8 @@ class History(Callback):
         scores = {behavior_of(brain): score.mean for brain, score in evaluation.judged.items()}
         evaluated = [snapshot for snapshot in self._snapshots if snapshot.step == evaluation.policy_step]
         for snapshot in evaluated:
-            snapshot.evaluation.update({name: score for name, score in scores.items() if name in snapshot.files})
+            for name in scores.keys() & snapshot.files.keys():
+                snapshot.evaluation.setdefault(name, scores[name])  # a second score is of the other form
         with self._warn_on_failure:
             if evaluated:
                 self.runner.folder.write_history(self._snapshots)

@@ -60,6 +60,7 @@ class _Witness:
         when_done: Callable[["_Witness"], None],
     ) -> None:
         self.step = candidate.step
+        self.samples = candidate.samples
         self.files = candidate.files
         self.footage = footage
         self.study: Study | None = None  # once it has been made
@@ -104,8 +105,8 @@ class Page(Callback):
         self._studying = TimeShare(STUDYING_SHARE, FIRST_STUDY_SECONDS, whole)
         self._filming = TimeShare(FILMING_SHARE, FIRST_FILM_SECONDS, whole)
         self._writing = TimeShare(WRITING_SHARE, part_of=whole)
-        self._witnesses: dict[int, _Witness] = {}  # of the latest policies and of the best, by their step
-        self._latest_step: int | None = None  # of the newest policies among those
+        self._witnesses: dict[tuple[int, bool], _Witness] = {}  # by the policies' step, and whether they sample
+        self._latest: _Witness | None = None  # of the newest policies, in the form that was scored first
         self._filmed_step: int | None = None
         self._has_begun = False
         self._next_look = 0.0
@@ -131,11 +132,17 @@ class Page(Callback):
             scoring.witness = _Witness(candidate, footage, self._noting, self._warn_on_failure, self._keep)
 
     def _keep(self, witness: _Witness) -> None:
-        self._latest_step = max(witness.step, self._latest_step or 0)
-        self._witnesses[witness.step] = witness
+        self._witnesses[witness.step, witness.samples] = witness
+        latest = self._latest if self._latest and self._latest.step >= witness.step else witness
+        self._latest = self._witnesses[latest.step, latest.samples]
         # Footage is large, so it is kept only of policies that the page may yet show.
-        wanted = (self._best_step, witness.step, self._latest_step)
-        self._witnesses = {step: kept for step, kept in self._witnesses.items() if step in wanted}
+        wanted = (self._of_the_best, witness, self._latest)
+        self._witnesses = {key: kept for key, kept in self._witnesses.items() if kept in wanted}
+
+    @property
+    def _of_the_best(self) -> _Witness | None:
+        samples = any(trainer.best.samples for trainer in self.group.trainers if trainer.best)
+        return self._witnesses.get((self._best_step, samples))
 
     @property
     def _best_step(self) -> int:
@@ -174,7 +181,7 @@ class Page(Callback):
             open_in_browser(self._folder.page)
 
     def _look_at_the_latest_policies(self) -> None:
-        latest = None if self._latest_step is None else self._witnesses[self._latest_step]
+        latest = self._latest
         if latest and not latest.study and self._studying.is_affordable:
             with self._studying, self._warn_on_failure:
                 self._show_study(latest)
@@ -234,7 +241,7 @@ class Page(Callback):
 
     def _write_last_page(self, has_failed: bool) -> None:
         """Write the page with a study of the policies that are handed over, or else of the latest."""
-        witness = self._witnesses.get(self._best_step) or self._witnesses.get(self._latest_step or 0)
+        witness = self._of_the_best or self._latest
         if witness:
             with self._warn_on_failure:
                 self._show_study(witness)

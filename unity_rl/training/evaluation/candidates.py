@@ -1,7 +1,7 @@
 """The policies that a run might hand over."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from torch import Tensor
@@ -22,6 +22,18 @@ class Candidate:
     models: Mapping[str, Sequence[Model]]  # those files, and the frozen brains' models
     figures: Mapping[str, float] = field(default_factory=dict)  # from held-out demonstrations
     against: Json = field(default_factory=dict)  # under self-play: shares of the matches, by behaviour and opponent
+
+    @property
+    def samples(self) -> bool:
+        """Whether its models sample their actions."""
+        return any(self.models[behavior][0].meant_to_sample for behavior in self.files)
+
+    def in_other_form(self, group: TrainerGroup) -> Self:
+        """Return the same weights as models that sample if these do not, and the other way round."""
+        files: dict[str, list[bytes]] = {}
+        for trainer, actors in self.actors.items():
+            files |= trainer.export_weights(actors, 3, not self.samples)
+        return replace(self, files=files, models=group.load_models(files))
 
     @classmethod
     def latest(cls, group: TrainerGroup, figures: Mapping[str, float]) -> Self:

@@ -89,6 +89,12 @@ def is_settled(first: Merit, second: Merit) -> bool:
     return abs(first.mean - second.mean) > margin or margin <= INDIFFERENCE * max(abs(first.mean), abs(second.mean))
 
 
+def is_clearly_above(first: Merit, second: Merit) -> bool:
+    """Return whether the first merit is higher by a gap that matters, and that luck cannot explain."""
+    least_gap = INDIFFERENCE * max(abs(first.mean), abs(second.mean))
+    return first.mean - second.mean > least_gap and is_settled(first, second)
+
+
 class Contest:
     """The scorings that decide between a champion and a challenger.
 
@@ -236,7 +242,8 @@ class Contest:
         # Learning mostly improves, so the last policy gets the benefit of the doubt. If every challenger did, a slow
         # decline would be followed step by step.
         error = error_of_difference(old, new)
-        doubt = max(error, old.hidden_loss) if self.is_last and error < math.inf else 0.0
+        is_last_and_newer = self.is_last and self.challenger.step > self.champion.step
+        doubt = max(error, old.hidden_loss) if is_last_and_newer and error < math.inf else 0.0
         return self.challenger if new.mean + doubt >= old.mean or math.isclose(new.mean, old.mean) else self.champion
 
     @property

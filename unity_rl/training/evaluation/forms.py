@@ -1,0 +1,107 @@
+"""Decides whether a run's models take their best choices or sample them, where `run.sample` leaves that open.
+
+A policy that has learnt its task can still get stuck in its best choices, standing still or alternating between two.
+Its training returns show that, since it samples there. So after such a contest the same weights get a *trial* in the
+other form, and later challengers take the form that scored more.
+"""
+
+import logging
+from typing import NamedTuple
+
+from unity_rl.evaluation.scores import Sample
+from unity_rl.runs.migrations import Json
+from unity_rl.settings.agent import ActorCriticSettings
+from unity_rl.training.evaluation.candidates import Candidate
+from unity_rl.training.evaluation.contest import Contest, Merit, Pairing, is_clearly_above
+from unity_rl.training.runner import Runner
+
+log = logging.getLogger(__name__)
+GROWTH_BETWEEN_TRIALS = 2  # of the run's steps
+LATEST_EPISODES = 30  # of each brain; earlier ones would hide what it has just learnt
+
+
+class _Scored(NamedTuple):
+    candidate: Candidate
+    merit: Merit
+
+
+class Forms:
+    """Each challenger needs `note_training` and `consider`, and each candidate from `begin_trial` needs `judge`."""
+
+    def __init__(self, runner: Runner, saved: Json) -> None:
+        self._runner = runner
+        self._group = runner.group
+        self._first_returns = Merit(*saved["first_returns"]) if saved.get("first_returns") else None
+        self._in_training: Merit | None = None  # when the latest challenger was exported
+        self._tried_at: int = saved.get("tried_at", 0)
+        self._due: _Scored | None = None  # a challenger whose other form is to be tried
+        self._on_trial: _Scored | None = None
+
+    def state(self) -> Json:
+        return {"first_returns": self._first_returns, "tried_at": self._tried_at}
+
+    @property
+    def _is_open(self) -> bool:
+        """Whether the form is ours to choose, and some behaviour has choices that it could sample."""
+        group = self._group
+        # Self-play's training returns are against other opponents than its scores, and so show nothing here.
+        if group.config.run.sample is not None or group.self_play.members:
+            return False
+        if any(trainer.plan.settings.group(ActorCriticSettings).smooth for trainer in group.trainers):
+            return False
+        heads = [actor.head for trainer in group.trainers for actor in trainer.algorithm.actors]
+        return any(head.stochastic and head.spans for head in heads)
+
+    def note_training(self) -> None:
+        """Note the training returns of the policies that are being exported."""
+        recent = [list(episodes)[-LATEST_EPISODES:] for episodes in self._runner.episodes.recent.values()]
+        parts = [[Sample(total) for total, _ in episodes] for episodes in recent]
+        self._in_training = Merit.of(parts) if parts and min(map(len, parts)) > 1 else None
+        self._first_returns = self._first_returns or self._in_training
+
+    def consider(self, contest: Contest) -> None:
+        """Note whether the challenger of a finished contest should be tried in the other form."""
+        self._due = None
+        challenger = contest.challenger
+        merit = contest.merit(challenger)
+        is_time = contest.is_last or challenger.step >= GROWTH_BETWEEN_TRIALS * self._tried_at
+        if merit and is_time and self._is_open and (challenger.samples or self._seems_stuck(contest)):
+            self._due = _Scored(challenger, merit)
+
+    def _seems_stuck(self, contest: Contest) -> bool:
+        """Return whether the challenger has learnt something, and yet returns clearly less than it does in training."""
+        in_training = self._in_training
+        played = list(contest.tallies[Pairing(contest.challenger)].episodes.values())
+        if not (played and in_training and is_clearly_above(in_training, Merit.of(played))):
+            return False
+        if self._runner.env.roster.lesson or any(one.plan.settings.init_actors for one in self._group.trainers):
+            return True
+        # Before that, sampling would only hand over random play.
+        return bool(self._first_returns and is_clearly_above(in_training, self._first_returns))
+
+    def begin_trial(self) -> Candidate | None:
+        """Return the latest challenger in its other form, if that is due."""
+        self._on_trial, self._due = self._due, None
+        if not self._on_trial:
+            return None
+        self._tried_at = self._on_trial.candidate.step
+        return self._on_trial.candidate.in_other_form(self._group)
+
+    def judge(self, trial: Contest) -> None:
+        """Choose the form of the policies to come. A few lucky episodes do not bring back the best choices."""
+        assert self._on_trial
+        old, new, samples = self._on_trial.merit, trial.merit(trial.challenger), trial.challenger.samples
+        if not new or not (new.mean > old.mean if samples else is_clearly_above(new, old)):
+            return
+        for trainer in self._group.trainers:
+            trainer.samples = samples
+        best, sampled = (old, new) if samples else (new, old)
+        sign = -1 if self._group.config.eval.minimise else 1
+        log.info(
+            f"The policies of step {trial.challenger.step:,} score {sign * sampled.mean:.4g} when they sample, and "
+            f"{sign * best.mean:.4g} with their best choices. So they now {'sample' if samples else 'take those'}."
+        )
+
+    def forget(self) -> None:
+        """Drop a trial that is due, since the scene has changed."""
+        self._due = None
