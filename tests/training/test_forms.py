@@ -41,11 +41,24 @@ class Doors(Scene):
         raise NotImplementedError
 
 
+class DoorsAndArm(Doors):
+    """A second behaviour, with one continuous action."""
+
+    casts = (*Doors.casts, Cast(BrainSpec("Arm", (SensorSpec("Sign", (2,)),), ActionSpec(1))))
+
+    def observe(self):
+        return super().observe() * 2
+
+    def advance(self, actions):
+        doors = super().advance(actions)
+        return Outcome([*doors.rewards, -0.1 * np.abs(actions[1].continuous[..., 0] - 0.3)], ended=doors.ended)
+
+
 @pytest.fixture
 def train(monkeypatch, tmp_path):
     monkeypatch.setitem(SCENES, "doors", Doors)
 
-    def train(steps=9000, settings=None, **arguments):
+    def train(steps=6000, settings=None, **arguments):
         settings = SETTINGS | (settings or {})
         return unity_rl.train(
             env="doors", algo="ppo", steps=steps, settings=settings, results_dir=tmp_path, **arguments
@@ -70,13 +83,13 @@ def test_a_policy_that_gets_stuck_is_handed_over_sampling_with_its_true_score(tr
     assert unity_rl.export(run) == run.models and samples(run.models)
     (other,) = unity_rl.export(run, sample=False)
     assert other.parent.name == "deterministic" and not samples([other])
-    assert train(9200, resume=True).samples
+    assert train(6200, resume=True).samples
 
 
 def test_the_best_choices_come_back_once_they_play_better(train, monkeypatch):
     assert train().samples
     monkeypatch.setattr(Doors, "has_a_sign", True)
-    run = train(20_000, resume=True)
+    run = train(16_000, resume=True)
     assert not run.samples and not samples(run.models) and run.scores["Doors"].mean == 10
 
 
@@ -95,6 +108,25 @@ def test_a_target_that_needs_sampling_is_reached_and_logged(train):
     assert run.stopped_because == "target reached" and run.samples
     last_logged = [row for row in (run.path / "metrics.csv").read_text().splitlines() if ",eval," in row][-1]
     assert float(last_logged.split(",")[4]) >= 4
+
+
+def test_a_run_that_starts_from_a_sampling_one_keeps_its_skill(train):
+    earlier = train(run_id="earlier")
+    run = train(500, {"run.initialize_from": str(earlier.path)}, run_id="later")
+    assert run.samples and run.scores["Doors"].mean > 3.5
+
+
+def test_a_behaviour_without_choices_keeps_its_best_action(train, monkeypatch):
+    monkeypatch.setitem(SCENES, "doors", DoorsAndArm)
+    run = train(12_000)
+    for models in (run.models, unity_rl.export(run), unity_rl.export(run, final=True)):
+        assert {path.stem: samples([path]) for path in models} == {"Doors": True, "Arm": False}
+
+
+def test_asking_for_smoothness_ends_the_sampling(train):
+    assert train().samples
+    run = train(6200, {"agent.smooth": True}, resume=True)
+    assert not samples((run.path / "final").glob("*.onnx"))
 
 
 def test_a_form_that_was_asked_for_holds(train):

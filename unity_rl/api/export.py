@@ -147,7 +147,8 @@ def _from_weights(
     sample = scored_form if sample is None else sample
     if sample:
         require_stochastic(trainers)
-    models = export_all(trainers, format, not final, sample)
+    # In the scored form, only some of the behaviours may sample.
+    models = export_all(trainers, format, not final, config.run.sample if sample == scored_form else sample)
     legacy = any(role.spec.runtime == "legacy" for trainer in trainers for role in trainer.team.roles)
     with speaking():
         log.info(LEGACY_NOTE if legacy else LOADED_BY[format])

@@ -220,6 +220,10 @@ class TeamTrainer(nn.Module):
         """Return a copy of the weights that would be scored and exported now."""
         return self.average.policy_weights(self.algorithm.updates)
 
+    @property
+    def can_sample_choices(self) -> bool:
+        return any(actor.head.stochastic and actor.head.spans for actor in self.algorithm.actors)
+
     def scored_by_sampling(self, best: bool) -> bool:
         """Return whether the run has chosen to sample for its best policies, or for its latest."""
         return self.best.samples if best and self.best else self.samples

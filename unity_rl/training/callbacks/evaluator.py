@@ -115,7 +115,7 @@ class Evaluator(Callback):
         self._champion = None
         self._champion_tally = None
         self._contest = None
-        self._forms.forget()
+        self._forms.follow_change()
         self.scene.scoring = None
         self._target.is_met = False
 
@@ -327,11 +327,10 @@ class Evaluator(Callback):
                 brain: score for brain, score in evaluation.brains.items() if behavior_of(brain) in trainer.team.role_of
             }
             merit = measure.mean if measure else fmean([score.mean for score in scores.values()] or [0])
-            if not (trainer.best and trainer.best.actors is actors and trainer.best.samples == leader.samples):
+            samples = leader.samples_for(trainer)
+            if not (trainer.best and trainer.best.actors is actors and trainer.best.samples == samples):
                 self.runner.wants_checkpoint = True
-            trainer.best = Best(
-                merit, scores, actors, leader.figures, measure=measure, step=leader.step, samples=leader.samples
-            )
+            trainer.best = Best(merit, scores, actors, leader.figures, False, measure, leader.step, samples)
 
     def _close(self) -> None:
         """Finish the contest that is under way, and hold one for the last policies."""

@@ -25,14 +25,17 @@ class Candidate:
 
     @property
     def samples(self) -> bool:
-        """Whether its models sample their actions."""
-        return any(self.models[behavior][0].meant_to_sample for behavior in self.files)
+        """Whether any of its models sample their actions."""
+        return any(map(self.samples_for, self.actors))
+
+    def samples_for(self, trainer: TeamTrainer) -> bool:
+        return any(self.models[behavior][0].meant_to_sample for behavior in trainer.team.role_of)
 
     def in_other_form(self, group: TrainerGroup) -> Self:
-        """Return the same weights as models that sample if these do not, and the other way round."""
+        """Return the same weights as models that sample their choices if these do not, and the other way round."""
         files: dict[str, list[bytes]] = {}
         for trainer, actors in self.actors.items():
-            files |= trainer.export_weights(actors, 3, not self.samples)
+            files |= trainer.export_weights(actors, 3, trainer.can_sample_choices and not self.samples)
         return replace(self, files=files, models=group.load_models(files))
 
     @classmethod

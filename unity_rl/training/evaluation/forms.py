@@ -22,7 +22,7 @@ LATEST_EPISODES = 30  # of each brain; earlier ones would hide what it has just 
 
 class _Scored(NamedTuple):
     candidate: Candidate
-    merit: Merit
+    returns: Merit
 
 
 class Forms:
@@ -36,9 +36,20 @@ class Forms:
         self._tried_at: int = saved.get("tried_at", 0)
         self._due: _Scored | None = None  # a challenger whose other form is to be tried
         self._on_trial: _Scored | None = None
+        self._take_form(any(trainer.samples for trainer in self._group.trainers))
 
     def state(self) -> Json:
         return {"first_returns": self._first_returns, "tried_at": self._tried_at}
+
+    def follow_change(self) -> None:
+        """Follow a new lesson, or a new behaviour, which takes the others' form. The next trial need not wait."""
+        self._due = None
+        self._tried_at = 0
+        self._take_form(any(trainer.samples for trainer in self._group.trainers))
+
+    def _take_form(self, samples: bool) -> None:
+        for trainer in self._group.trainers:
+            trainer.samples = samples and trainer.can_sample_choices and self._is_open
 
     @property
     def _is_open(self) -> bool:
@@ -47,10 +58,10 @@ class Forms:
         # Self-play's training returns are against other opponents than its scores, and so show nothing here.
         if group.config.run.sample is not None or group.self_play.members:
             return False
-        if any(trainer.plan.settings.group(ActorCriticSettings).smooth for trainer in group.trainers):
+        # Chance would undo what these ask for.
+        if any(one.steering.limits or one.plan.settings.group(ActorCriticSettings).smooth for one in group.trainers):
             return False
-        heads = [actor.head for trainer in group.trainers for actor in trainer.algorithm.actors]
-        return any(head.stochastic and head.spans for head in heads)
+        return any(trainer.can_sample_choices for trainer in group.trainers)
 
     def note_training(self) -> None:
         """Note the training returns of the policies that are being exported."""
@@ -63,16 +74,15 @@ class Forms:
         """Note whether the challenger of a finished contest should be tried in the other form."""
         self._due = None
         challenger = contest.challenger
-        merit = contest.merit(challenger)
         is_time = contest.is_last or challenger.step >= GROWTH_BETWEEN_TRIALS * self._tried_at
-        if merit and is_time and self._is_open and (challenger.samples or self._seems_stuck(contest)):
-            self._due = _Scored(challenger, merit)
+        returns = _challengers_returns(contest) if is_time and self._is_open else None
+        if returns and (challenger.samples or self._seems_stuck(returns)):
+            self._due = _Scored(challenger, returns)
 
-    def _seems_stuck(self, contest: Contest) -> bool:
+    def _seems_stuck(self, returns: Merit) -> bool:
         """Return whether the challenger has learnt something, and yet returns clearly less than it does in training."""
         in_training = self._in_training
-        played = list(contest.tallies[Pairing(contest.challenger)].episodes.values())
-        if not (played and in_training and is_clearly_above(in_training, Merit.of(played))):
+        if not (in_training and is_clearly_above(in_training, returns)):
             return False
         if self._runner.env.roster.lesson or any(one.plan.settings.init_actors for one in self._group.trainers):
             return True
@@ -90,18 +100,18 @@ class Forms:
     def judge(self, trial: Contest) -> None:
         """Choose the form of the policies to come. A few lucky episodes do not bring back the best choices."""
         assert self._on_trial
-        old, new, samples = self._on_trial.merit, trial.merit(trial.challenger), trial.challenger.samples
+        old, new, samples = self._on_trial.returns, _challengers_returns(trial), trial.challenger.samples
         if not new or not (new.mean > old.mean if samples else is_clearly_above(new, old)):
             return
-        for trainer in self._group.trainers:
-            trainer.samples = samples
+        self._take_form(samples)
         best, sampled = (old, new) if samples else (new, old)
-        sign = -1 if self._group.config.eval.minimise else 1
         log.info(
-            f"The policies of step {trial.challenger.step:,} score {sign * sampled.mean:.4g} when they sample, and "
-            f"{sign * best.mean:.4g} with their best choices. So they now {'sample' if samples else 'take those'}."
+            f"The policies of step {trial.challenger.step:,} return {sampled.mean:.4g} when they sample, and "
+            f"{best.mean:.4g} with their best choices. So they now {'sample' if samples else 'take those'}."
         )
 
-    def forget(self) -> None:
-        """Drop a trial that is due, since the scene has changed."""
-        self._due = None
+
+def _challengers_returns(contest: Contest) -> Merit | None:
+    """Return what the challenger's policies earn with each other, as they do in training."""
+    tally = contest.tallies.get(Pairing(contest.challenger))
+    return Merit.of(list(tally.episodes.values())) if tally and tally.episodes else None

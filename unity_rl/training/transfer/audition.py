@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
+import onnxruntime
 
 from unity_rl.config import brains as routing
 from unity_rl.evaluation.roster import Arena
@@ -76,6 +77,7 @@ def hold_auditions(
 ) -> list[CarriedSkill]:
     """Tell `origins` how each policy's inputs match and which policies are no use, and return the others' scores."""
     specs = {spec.behavior: spec for _, spec in sorted(scene.brains.items(), reverse=True)}
+    onnxruntime.set_seed(config.run.seed)  # for policies that sample
     policies = {}
     for behavior, spec in sorted(specs.items()):
         origin = None if routing.frozen_model(config, behavior) else origins.of(spec)

@@ -1,7 +1,7 @@
 """What is known of the policy that a behaviour starts from, and a lineup that plays it in today's scene."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -31,6 +31,7 @@ class EarlierPolicy:
     knows_names: bool  # of its sensors
     moments: Mapping[int, Moments]  # that its normalisers stored, by sensor
     score: Score | None = None  # in its own scene, where a run has recorded one
+    samples: bool = False  # its choices, as it was handed over
 
     @classmethod
     def load(cls, origin: Origin, scene: BrainSpec) -> Self:
@@ -43,13 +44,15 @@ class EarlierPolicy:
             ]
             moments = _moments_in(onnx.load_from_string(files[0]), actor.spec)
             models = [Model(data, noiseless=True) for data in files]
-            return cls(origin, models, actor.spec, True, moments, scored[0] if len(scored) == 1 else None)
+            score = scored[0] if len(scored) == 1 else None
+            return cls(origin, models, actor.spec, True, moments, score, trainer.scored_by_sampling(best=True))
         players = players_of(origin)
         spec = brain_of(players[0], scene)
         if isinstance(players[0], MLAgentsCheckpoint):
             moments = {index: Moments(*stored) for index, stored in players[0].stored_moments().items()}
             return cls(origin, players, spec, False, moments)
-        return cls(origin, players, spec, bool(players[0].sensor_names), _moments_in(read_onnx(origin.path), spec))
+        moments = _moments_in(read_onnx(origin.path), spec)
+        return cls(origin, players, spec, bool(players[0].sensor_names), moments, samples=players[0].meant_to_sample)
 
 
 def _moments_in(model: onnx.ModelProto, spec: BrainSpec) -> dict[int, Moments]:
@@ -90,6 +93,7 @@ class TeacherPlay:
 
     def __init__(self, policy: EarlierPolicy, matching: Matching) -> None:
         self._teacher = Teacher(policy.players, matching)
+        self._samples = policy.samples
         spec = matching.new
         slots = len(policy.players)
         self._slots = SlotAssignment(Team((Role(spec.behavior, (spec,), slots),), independent=slots == 1))
@@ -100,5 +104,6 @@ class TeacherPlay:
             records = assigned.records
             starting = assigned.arrivals != PLAYING
             request = DecisionRequest({"allowed": records.allowed}, assigned.instances, assigned.slots, starting)
-            chosen[role] = self._teacher.advise(request, records.observations).best
+            advice = self._teacher.advise(request, records.observations)
+            chosen[role] = replace(advice.best, discrete=advice.sampled) if self._samples else advice.best
         return {brain: chosen[role].take(rows) for brain, (role, rows) in self._slots.rows_by_brain(step).items()}

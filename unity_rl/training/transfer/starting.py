@@ -100,6 +100,7 @@ def _take_over(trainer: TeamTrainer, origins: Origins, resuming: bool) -> Handov
         if origin.plan:
             source, theirs = load_origin(origin, best=True)
             matching, ours = _matching(theirs.spec, role.spec, origins), copy.deepcopy(actor) if resuming else actor
+            samples = source.scored_by_sampling(best=True)
             same_scores = source.algorithm.cloning_temperature == algorithm.cloning_temperature
             if (
                 same_scores
@@ -114,6 +115,9 @@ def _take_over(trainer: TeamTrainer, origins: Origins, resuming: bool) -> Handov
             players = players_of(origin)
             matching = _matching(brain_of(players[0], role.spec), role.spec, origins)
             teacher = Teacher(players, matching)
+            samples = isinstance(players[0], Model) and players[0].meant_to_sample
+        if samples and not resuming:
+            trainer.samples = trainer.can_sample_choices
         _check(trainer, origin, matching, index in copied)
         if memory_size_of(origin) and not isinstance(actor, RecurrentActor):
             log.warning(
