@@ -33,7 +33,8 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 
 def unpack(stored_format):
     with tarfile.open(STORED / f"format-{stored_format}.tar.xz") as archive:
-        archive.extractall(filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Debian 12's Python has none
+        archive.extractall()
     shutil.copytree(STORED / "format-1", "team")
 
 

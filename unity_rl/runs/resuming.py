@@ -68,7 +68,7 @@ def merge(saved: Config, given: Config) -> Config:
     _changed("teams", saved.teams, given.teams)
     if "sample" in given.run.model_fields_set and given.run.sample != saved.run.sample:
         raise BadInputError(
-            "run.sample cannot change in a run, whose scores are of the form that it had. Resume without that "
+            "run.sample cannot change: the run has a form, and its scores are of that form. Resume without that "
             "change; `unity-rl export` writes the other form, with --sample or --deterministic."
         )
     if (algo := given.agent.get("algo")) and saved.agent.get("algo", algo) != algo:
