@@ -330,7 +330,9 @@ class Evaluator(Callback):
             samples = leader.samples_for(trainer)
             if not (trainer.best and trainer.best.actors is actors and trainer.best.samples == samples):
                 self.runner.wants_checkpoint = True
-            trainer.best = Best(merit, scores, actors, leader.figures, False, measure, leader.step, samples)
+            trainer.best = Best(
+                merit, scores, actors, leader.figures, measure=measure, step=leader.step, samples=samples
+            )
 
     def _close(self) -> None:
         """Finish the contest that is under way, and hold one for the last policies."""
