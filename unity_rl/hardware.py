@@ -161,6 +161,14 @@ def flushing_denormals() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
+def keep_freed_memory() -> None:
+    """Have the allocator keep the large blocks that an update frees, or the system clears their pages for each update.
+
+    glibc hands back less once it has seen a larger block freed, up to 32 MiB: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
+
+
 def upload(array: Array, device: torch.device) -> Tensor:
     """Return the array as a tensor on that device.
 

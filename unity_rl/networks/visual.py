@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -86,19 +86,16 @@ class ImageEncoder(nn.Module):
 
     def _convolved(self, images: Tensor, centred: bool) -> tuple[Tensor, Tensor]:
         """Return the last cells, and each image's mean colour. With `centred`, that is taken off the image first."""
-        first, *others = self.convolutions
-        assert isinstance(first, nn.Conv2d) and first.bias is not None
-        if suits_patches(images, first):
-            x, colour = convolve_patches(images, first)
-            offsets = first.bias - colour @ first.weight.flatten(2).sum(2).T if centred else first.bias
-            x = x + offsets[..., None, None]
-        else:
-            x = as_floats(images)
-            colour = x.flatten(2).mean(2)
-            x = first(x - colour[..., None, None] if centred else x)
-        for convolution in others:
-            x = convolution(torch.relu(x))
-        return torch.relu(x), colour
+        layers = cast(Sequence[nn.Conv2d], self.convolutions)
+        if suits_patches(images, layers[0]):
+            return convolve_patches(images, layers, centred)
+        x = as_floats(images)
+        colour = x.flatten(2).mean(2)
+        if centred:
+            x = x - colour[..., None, None]
+        for layer in layers:
+            x = torch.relu(layer(x))
+        return x, colour
 
     def _layout(self, cells: Tensor) -> Tensor:
         return torch.layer_norm(self.output(cells.flatten(1)), [self.output.out_features])

@@ -24,7 +24,7 @@ from unity_rl.experience.group_rewards import GroupRewards
 from unity_rl.experience.row_writer import RowWriter
 from unity_rl.experience.slots import PLAYING, AssignedStep, SlotAssignment
 from unity_rl.experience.team import Team
-from unity_rl.hardware import flushing_denormals
+from unity_rl.hardware import flushing_denormals, keep_freed_memory
 from unity_rl.networks.actor import Actor
 from unity_rl.onnx_export.model import Model
 from unity_rl.onnx_export.parity import exact_copy, verify_actor
@@ -62,6 +62,7 @@ class TeamTrainer(nn.Module):
         self._notes = {role.name: kind.notes(plan.settings, role) for role in team.roles}
         self.plan, rows, rings = fit_storage(plan, resources)
         self.buffer, self.slots = TrajectoryBuffer(columns_of(plan), rows, rings), SlotAssignment(team)
+        keep_freed_memory()
         self._group_rewards = GroupRewards()
         self.experience = experience = BatchSource(
             team, self.plan.settings, self.buffer, resources.seed, resources.device, resources.threads
