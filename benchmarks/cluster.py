@@ -6,7 +6,7 @@ ball     trains the default job on two players, and kills the worker node part o
 tennis   trains envs/TennisScene.yaml on two players, judged as in learning.py
 kill     counts the episodes that the players finished and the trainer never got, across a node's death
 scaling  collects from 1 and from 16 players that sleep 20 ms a step
-cost     measures the trainer's CPU time for each decision, with 8 such players of 12 agents
+cost     measures the trainer's CPU time for each decision, with 20 such players of 12 agents
 
 With --distant, the nodes have a namespace each, a packet takes 2 ms between them, and all players are on the far one.
 """
@@ -30,6 +30,7 @@ from tests import ray_cluster
 from tests.ray_cluster import Cluster, eventually, is_running, players
 
 SLEEP_MS, AGENTS = 20, 12
+COST_PLAYERS = 20  # about as many as a learner should feed: its batches and its updates follow their number
 
 
 def idle(env, step):
@@ -122,11 +123,11 @@ def cost(cluster, out, seed):
         agent.update()
         return env.receive()
 
-    with sleepers(cluster, 8, AGENTS, seed) as env:
+    with sleepers(cluster, COST_PLAYERS, AGENTS, seed) as env:
         costs = {"collecting alone": measure(env, lambda step: env.step(idle(env, step)), 5)[1]}
         for algo in ("sac", "ddpg", "ppo"):
             agent, step = unity_rl.make_agent(env, algo, steps=100_000, seed=seed), env.reset()
-            while agent.steps < 6000:  # past the warm-up
+            while agent.steps < 12_000:  # past the warm-up
                 step = learn(step)
             costs[algo] = measure(env, learn, 10)[1]
     for name, seconds in costs.items():

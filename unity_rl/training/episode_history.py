@@ -5,10 +5,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from unity_rl.evaluation.roster import LiveEpisode, Roster
+from unity_rl.evaluation.scores import Sample
 from unity_rl.experience.episodes import RETURN, Episode
 from unity_rl.experience.group_rewards import GroupEpisode
 from unity_rl.spec import behavior_of
 from unity_rl.steps import Stat, Step
+from unity_rl.training.evaluation.contest import Merit
+
+KEPT_EPISODES = 100  # of each brain
 
 
 class Finished(NamedTuple):
@@ -33,7 +37,7 @@ class EpisodeHistory:
 
     def __init__(self, saved: Mapping[str, Any]) -> None:
         self.count: int = saved.get("count", 0)
-        self.recent = {brain: deque(episodes, maxlen=100) for brain, episodes in saved.get("recent", {}).items()}
+        self.recent = {brain: deque(episodes, KEPT_EPISODES) for brain, episodes in saved.get("recent", {}).items()}
         self.in_this_lesson = Finished([], [], ())  # the part of the latest update that began in the current lesson
 
     def update(self, step: Step, roster: Roster, opponents: Collection[str]) -> Finished:
@@ -52,11 +56,17 @@ class EpisodeHistory:
         finished = select(lambda episode: episode.is_training)
         self.count += len(finished.episodes)
         for episode in finished.episodes:
-            self.recent.setdefault(episode.brain, deque(maxlen=100)).append((episode.total, episode.length))
+            recent = self.recent.setdefault(episode.brain, deque(maxlen=KEPT_EPISODES))
+            recent.append((episode.total, episode.length))
         self.in_this_lesson = finished
         if roster.lesson:
             self.in_this_lesson = select(lambda episode: episode.is_training and episode.lesson == roster.lesson)
         return finished
+
+    def merit(self, episodes: int = KEPT_EPISODES) -> Merit | None:
+        """Return the merit of that many latest returns of each brain, or None before any episode has ended."""
+        returns = [[Sample(total) for total, _ in list(recent)[-episodes:]] for recent in self.recent.values()]
+        return Merit.of(returns) if returns else None
 
     def state(self) -> dict[str, Any]:
         return {"count": self.count, "recent": {brain: list(episodes) for brain, episodes in self.recent.items()}}

@@ -1,14 +1,11 @@
 """Scores the exported policies as training goes on, keeps the best, and stops a run at its target."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from statistics import fmean
 
-from unity_rl.errors import suggest
-from unity_rl.evaluation.breakdown import tagged
 from unity_rl.evaluation.roster import Lineup
-from unity_rl.evaluation.scores import Evaluation, Sample, Tally
+from unity_rl.evaluation.scores import Evaluation, Tally
 from unity_rl.evaluation.scoring import Scoring
 from unity_rl.evaluation.tracked_env import TrackedEnv
 from unity_rl.files import WarnOnFailure
@@ -19,11 +16,11 @@ from unity_rl.training.evaluation.candidates import Candidate
 from unity_rl.training.evaluation.contest import Contest, Merit, Pairing, is_settled
 from unity_rl.training.evaluation.forms import Forms
 from unity_rl.training.evaluation.pairings import against_first, lineup_for, pairings_for
+from unity_rl.training.evaluation.reporting import Absences, logged_scalars
 from unity_rl.training.evaluation.target import Target
-from unity_rl.training.runner import Callback, Runner, Scalars
+from unity_rl.training.runner import Callback, Runner
 from unity_rl.training.team_trainer import Best
 
-log = logging.getLogger(__name__)
 OUTDATED_SHARE = 2 / 3  # of the steps so far
 
 
@@ -56,7 +53,7 @@ class Evaluator(Callback):
         self._is_urgent = bool(self.group.saved) or any(trainer.handover for trainer in self.group.trainers)
         self._lesson = scene.roster.lesson  # this and the next are as they were when the scores were taken
         self._trainer_count = len(self.group.trainers)
-        self._absent: set[str] = set()  # behaviours that the latest evaluation did not see, or its measure
+        self._absences = Absences(self._settings.measure)
         self._next_budget_check = 0  # the exchange at which the budget may be asked again
         self._spent_before_contest = 0
         self._warn_on_failure = WarnOnFailure("Without an export there is no evaluation; training goes on.")
@@ -172,7 +169,7 @@ class Evaluator(Callback):
         if self._champion and self._champion.files == challenger.files:  # nothing was learnt since
             challenger = self._reported = self._champion
         self._open_contest(challenger, is_last)
-        self._training_merits[challenger.step] = self._merit_in_training()
+        self._training_merits[challenger.step] = self.runner.episodes.merit()
         self._forms.note_training()
         for callback in self.runner.callbacks:
             callback.on_export(challenger.files)
@@ -213,7 +210,7 @@ class Evaluator(Callback):
         if pairing not in self._lineups:
             self._lineups[pairing] = lineup_for(pairing, self.scene.brains)
         rivals = set() if isinstance(pairing.rival, Candidate) else set(map(behavior_of, pairing.rival_brains))
-        expected = set(self.group.trained) - rivals - self._absent
+        expected = set(self.group.trained) - rivals - self._absences.behaviors
         plan = self._budget.plan(contest.is_last, expected, everyone or self._is_confirming)
         self._scoring = self.scene.begin_scoring(self._lineups[pairing], plan)
         self._scoring_confirms = self._is_confirming
@@ -261,48 +258,14 @@ class Evaluator(Callback):
         challenger = contest.challenger
         self._reported = challenger
         evaluation = contest.evaluation(challenger)
-        self._warn_of_absences(evaluation)
+        self._absences.follow(evaluation, self.group.trained)
         self.announce(evaluation, challenger.figures)
 
     def announce(self, evaluation: Evaluation, figures: Mapping[str, float]) -> None:
         """Tell the callbacks of an evaluation, with the figures that are logged for it."""
-        common = {f"Evaluation/{name}": value for name, value in evaluation.stats.items()}
-        common |= {f"Held Out/{name}": value for name, value in figures.items()}
-        behaviors = (*self.group.trained, *map(behavior_of, evaluation.brains))
-        scalars: Scalars = {behavior: {**common} for behavior in behaviors}
-        for brain, score in evaluation.judged.items():
-            scalars[behavior_of(brain)] |= {
-                "Evaluation/Cumulative Reward": score.mean,
-                "Evaluation/Episode Length": score.length,
-            }
-            breakdown = tagged(score.reward_parts, score.events, score.mean)
-            scalars[behavior_of(brain)] |= {f"Evaluation/{tag}": value for tag, value in breakdown.items()}
-            jitters = {
-                "Evaluation/Continuous Jitter": score.continuous_jitter,
-                "Evaluation/Choice Jitter": score.choice_jitter,
-            }
-            scalars[behavior_of(brain)] |= {tag: jitter for tag, jitter in jitters.items() if jitter is not None}
+        scalars = logged_scalars(evaluation, figures, self.group.trained)
         for callback in self.runner.callbacks:
             callback.on_evaluation(evaluation, scalars)
-
-    def _warn_of_absences(self, evaluation: Evaluation) -> None:
-        if evaluation.interrupted:
-            return
-        absent = set(self.group.trained) - set(map(behavior_of, evaluation.brains))
-        for behavior in sorted(absent - self._absent):
-            log.warning(
-                f"{behavior} began no episode in an evaluation of {evaluation.steps:,} decisions, so it has no score "
-                "and reaches no target."
-            )
-        measure = self._settings.measure
-        if measure and measure not in evaluation.measures:
-            if measure not in self._absent:
-                log.warning(
-                    f"An evaluation did not see eval.measure '{measure}', so it picks no model and reaches no target. "
-                    f"{suggest(measure, evaluation.measures)}"
-                )
-            absent.add(measure)
-        self._absent = absent
 
     def _keep_leader(self, contest: Contest) -> None:
         """Make the contest's leader what the run hands over."""
@@ -395,10 +358,6 @@ class Evaluator(Callback):
             self._reported = best
             self._play_out(repeats=False)
 
-    def _merit_in_training(self) -> Merit | None:
-        recent = [[Sample(total) for total, _ in episodes] for episodes in self.runner.episodes.recent.values()]
-        return Merit.of(recent) if recent else None
-
     def _prefer_the_last_to_an_outdated_best(self) -> None:
         """Hand over the last policies, unscored, if all that is known is that training was still gaining long ago."""
         if not (self._champion and self._reported) or self._champion.step != self._reported.step:
@@ -406,7 +365,7 @@ class Evaluator(Callback):
         if any(trainer.steering.limits for trainer in self.group.trainers):  # unscored policies may break them
             return
         earlier = self._training_merits.get(self._champion.step)
-        latest = self._merit_in_training()
+        latest = self.runner.episodes.merit()
         has_fallen = earlier and latest and latest.mean < earlier.mean and is_settled(earlier, latest)
         if self._champion.step < OUTDATED_SHARE * self.group.steps and not has_fallen:
             for trainer in self.group.trainers:

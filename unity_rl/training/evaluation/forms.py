@@ -8,7 +8,6 @@ other form, and later challengers take the form that scored more.
 import logging
 from typing import NamedTuple
 
-from unity_rl.evaluation.scores import Sample
 from unity_rl.runs.migrations import Json
 from unity_rl.settings.agent import ActorCriticSettings
 from unity_rl.training.evaluation.candidates import Candidate
@@ -65,9 +64,8 @@ class Forms:
 
     def note_training(self) -> None:
         """Note the training returns of the policies that are being exported."""
-        recent = [list(episodes)[-LATEST_EPISODES:] for episodes in self._runner.episodes.recent.values()]
-        parts = [[Sample(total) for total, _ in episodes] for episodes in recent]
-        self._in_training = Merit.of(parts) if parts and min(map(len, parts)) > 1 else None
+        merit = self._runner.episodes.merit(LATEST_EPISODES)
+        self._in_training = merit if merit and merit.samples > 1 else None
         self._first_returns = self._first_returns or self._in_training
 
     def consider(self, contest: Contest) -> None:
