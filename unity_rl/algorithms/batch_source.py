@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -109,14 +110,13 @@ class BatchSource:
         """Measure how far apart and how many the rewards are that stand out, and return the sample that shows it."""
         samples = np.clip(SAMPLES_A_GAP * self.reward_gap, GAP_SAMPLES, MOST_GAP_SAMPLES)  # or a rare reward is missed
         rows = self.buffer.draw(min(int(samples), 4 * self.buffer.transitions), self.rng)
-        following, valued = self.buffer.next[rows], self.valued(rows)
-        rewards = self._scenes_rewards(rows, following)[valued].astype(np.float64)
-        has_ended = ~self.buffer.columns["flags"][following, :, GOES_ON][valued]
-        sample = RewardSample.of(rows.repeat(valued.sum(1)), rewards, has_ended)
+        following = self.buffer.next[rows]
+        has_ended = ~self.buffer.columns["flags"][following, :, GOES_ON]
+        sample = RewardSample.of(rows, self.valued(rows), self._scenes_rewards(rows, following), has_ended)
 
         gap = sample.gap or float(len(rows))
         self.reward_gap = (self.reward_gap or gap) ** (1 - GAP_SMOOTHING) * gap**GAP_SMOOTHING
-        rewards_met = self.buffer.transitions / gap * sample.share_of_gains
+        rewards_met = self.buffer.transitions * sample.earners_apart / gap * sample.share_of_gains
         self.rewards_met += GAP_SMOOTHING * (rewards_met - self.rewards_met)
         return sample
 
@@ -159,7 +159,16 @@ class BatchSource:
         if weights is not None:
             batch.now.valued.mul_(upload(weights.astype(np.float32), self.device))
         self.unreported = rows
-        return batch
+        return self._with_teammates_hidden(batch)
+
+    def _with_teammates_hidden(self, batch: Transitions) -> Transitions:
+        """Return the batch with some critics blind to their teammates, while rewards are few and rare."""
+        share = schedules.hidden_teammates(self.settings, self)
+        if not share or self.team.size == 1:
+            return batch
+        sees = upload((self.rng.random(batch.now.present.shape) >= share).astype(np.float32), self.device)
+        now, then = (replace(timestep, sees_teammates=sees) for timestep in (batch.now, batch.then))
+        return replace(batch, now=now, then=then)
 
     @deferred
     def report_errors(self, errors: Tensor) -> None:
@@ -173,7 +182,7 @@ class BatchSource:
         rows = self.rehearsal.mixed_into(self.buffer.draw(count, self.rng))
         batch = self.batcher.sequences(rows, memory.sequence_length, memory.burn_in, n_step, self.gamma, self.rng)
         batch.reward.div_(self.reward_scale.unit)
-        return batch
+        return self._with_teammates_hidden(batch)
 
     def measure_returns(self) -> None:
         """Have the reward scale cover the values that a distribution must hold, judged by some stored trajectories."""

@@ -78,6 +78,9 @@ class CriticInput(nn.Module):
         normalisers = self._normalisers()
         actions = actions or [role[..., :0] for role in features]
         views = self.view.forward(normalisers.with_privileged(features, timestep), actions, timestep.present)
+        if timestep.sees_teammates is not None:
+            assert isinstance(self.view, AttentionView)
+            views = self.view.with_teammates_hidden(views, timestep.sees_teammates)
         return normalisers.with_state(views, timestep)
 
     def with_own_actions(

@@ -96,7 +96,8 @@ class OffPolicyAlgorithm(Algorithm[ReplaySettingsT]):
         settings, experience = self.settings, self.experience
         if self.updates % MEASURING_INTERVAL == 0:
             rewards = experience.measure_reward_gap()
-            experience.rehearsal.refill(rewards.rows, rewards.surprises.clip(min=0), settings.rehearsal)
+            gains = rewards.surprises.clip(min=0)
+            experience.rehearsal.refill(rewards.rows, gains, settings.rehearsal, rewards.earners_apart)
             experience.recount_novelty()
             if settings.bins:
                 experience.measure_returns()

@@ -7,26 +7,24 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from unity_rl.algorithms.rarity import gap_between
+from unity_rl.algorithms.rarity import gap_between, rarity
 from unity_rl.experience.buffer import TrajectoryBuffer
 from unity_rl.spec import Array
 
 LEAD_UP = 30  # the decisions before a reward that are rehearsed with it
 POOL = 2048  # rows that are picked at a time
-RARE_GAP = 100  # decisions between rewards, at which rehearsal has half of its share
 FEW_REWARDS, MANY_REWARDS = 5, 1000  # in replay; it has half of its share at either
 NEGLIGIBLE_SHARE = 0.01  # about one row of a batch
 
 
-def _worth(gains: Array, transitions: int) -> float:
+def _worth(gains: Array, transitions: float) -> float:
     """Return how much rehearsal these gains call for, from 0 to 1, in a replay of that many transitions."""
     if not gains.any():
         return 0.0
     gap = gap_between(gains)
     rewards = transitions / gap
-    rarity = gap / (gap + RARE_GAP)
     variety = rewards / (rewards + FEW_REWARDS)  # the very first would be learnt by heart
-    return rarity * variety / (1 + (rewards / MANY_REWARDS) ** 2)
+    return rarity(gap) * variety / (1 + (rewards / MANY_REWARDS) ** 2)
 
 
 class Rehearsal:
@@ -38,9 +36,13 @@ class Rehearsal:
         self._pool = np.zeros(0, np.int64)
         self.share = 0.0
 
-    def refill(self, rows: Array, gains: Array, most_share: float) -> None:
-        """Pick a new pool, given an even sample of replay's rows and by how much each one's reward beats the usual."""
-        self.share = most_share * _worth(gains, self._buffer.transitions)
+    def refill(self, rows: Array, gains: Array, most_share: float, earners_apart: float = 1.0) -> None:
+        """Pick a new pool, given an even sample of replay's rows and by how much each one's reward beats the usual.
+
+        Where a team's members earn apart, a row rehearses only one of them, so more rows are rehearsed.
+        """
+        share_of_members = most_share * _worth(gains, self._buffer.transitions * earners_apart)
+        self.share = 1 - (1 - share_of_members) ** earners_apart
         if self.share < NEGLIGIBLE_SHARE:
             self.share = 0.0
             return

@@ -6,8 +6,9 @@ from typing import Protocol
 from unity_rl.algorithms.ddpg.settings import DDPGSettings
 from unity_rl.algorithms.dqn.settings import DQNSettings
 from unity_rl.algorithms.ppo.settings import PPOSettings
+from unity_rl.algorithms.rarity import rarity
 from unity_rl.algorithms.sac.settings import SoftSettings
-from unity_rl.settings.agent import AgentSettings, ReplaySettings, Schedule
+from unity_rl.settings.agent import AgentSettings, ReplaySettings, Schedule, SharingSettings
 from unity_rl.settings.reward_signals import CloningSettings
 
 EARLY_UPDATES = 2500  # progress is 0.29 after these, 0.5 after three times as many, and 0.9 after 99 times
@@ -16,9 +17,9 @@ MOST_DECISIONS_A_ROUND = 32
 SHORTEST_HORIZON = 10  # decisions, however short the episodes are
 # With this many rewards in replay, each way of searching for them is down to a third. It ends at twice as many.
 ENOUGH_FOR_NOVELTY, ENOUGH_FOR_CHANCE = 1, 5
-NEGLIGIBLE_SEARCH = 0.02
+NEGLIGIBLE_SHARE = 0.02
 RANDOM_SHARE, RANDOM_STRETCHES = 0.5, 2  # of a search; and its stretches while the run doubles in length
-RARE_GAP = 250  # decisions between rewards, at which pessimism has halved
+VERY_RARE_GAP = 250  # decisions between rewards, at which pessimism has halved
 ONE_STEP_REACH = 25  # decisions, up to which a target holds only one reward
 GAP_OVER_REACH, REWARDS_TO_TRUST = 3, 100  # once rewards are many; and how many take it half of the way there
 LONGEST_N_STEP, N_STEP_SHARE = 10, 0.1  # of the mean episode
@@ -75,7 +76,7 @@ def pessimism(settings: SoftSettings, run: Statistics) -> float:
     """
     if settings.pessimism is not None:
         return settings.pessimism
-    return min(2 * _failing_share(run), 1.0) / (1 + run.reward_gap / RARE_GAP)
+    return min(2 * _failing_share(run), 1.0) / (1 + run.reward_gap / VERY_RARE_GAP)
 
 
 def epsilon(settings: DQNSettings, run: Statistics) -> float:
@@ -103,7 +104,7 @@ def novelty_weight(settings: ReplaySettings, run: Statistics) -> float:
 def _searching(run: Statistics, enough: float) -> float:
     """Return how far the run is still searching for rewards: 1 while replay holds none, and 0 once it has enough."""
     share = math.exp(-((run.rewards_met / enough) ** 2))
-    return share if share > NEGLIGIBLE_SEARCH else 0.0
+    return share if share > NEGLIGIBLE_SHARE else 0.0
 
 
 def plays_at_random(settings: ReplaySettings, run: Statistics) -> bool:
@@ -131,8 +132,23 @@ def reach(run: Statistics) -> float:
     With few rewards to go by, that is the whole gap between them. But a poor player mostly waits for luck, and looking
     across all that waiting blurs the credit. So once rewards are many, it is only a part of the gap.
     """
-    trust = run.rewards_met / (run.rewards_met + REWARDS_TO_TRUST)
-    return float(run.reward_gap / GAP_OVER_REACH**trust)
+    return float(run.reward_gap / GAP_OVER_REACH ** _trust(run))
+
+
+def hidden_teammates(settings: AgentSettings, run: Statistics) -> float:
+    """Return the share of a batch in which a member's attention critic does not see its teammates.
+
+    It would tell a few rehearsed rewards apart by what the others happened to do, and learn nothing that carries over.
+    """
+    if not settings.group(ReplaySettings).rehearsal or settings.group(SharingSettings).critic_input != "attention":
+        return 0.0
+    share = rarity(run.reward_gap) * (1 - _trust(run))
+    return share if share > NEGLIGIBLE_SHARE else 0.0
+
+
+def _trust(run: Statistics) -> float:
+    """Return how far storage holds enough rewards to go by, from 0 to 1."""
+    return run.rewards_met / (run.rewards_met + REWARDS_TO_TRUST)
 
 
 def n_step(settings: ReplaySettings, run: Statistics, episode_length: float) -> int:

@@ -24,6 +24,7 @@ class Timestep:
     valued: Tensor
     state: Tensor | None = None  # (batch, size): the environment's own, where it has one
     history: "History | None" = None  # in replay with memory
+    sees_teammates: Tensor | None = None  # 0 where a slot's critic must do without them; None if all see them
 
 
 @dataclass(frozen=True)

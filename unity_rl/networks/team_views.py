@@ -90,6 +90,11 @@ class AttentionView(TeamView):
     ) -> Tensor:
         return torch.cat([self._viewer_inputs(features, actions, present), views[..., self._bounds[-1] :]], -1)
 
+    def with_teammates_hidden(self, views: Tensor, sees_teammates: Tensor) -> Tensor:
+        """Return the views in which a slot that does not see its teammates knows only their number."""
+        viewer, teammates, number = views.split([self._bounds[-1], 2 * self.width, 1], -1)
+        return torch.cat([viewer, teammates * sees_teammates[..., None], number], -1)
+
     def _with_slot_ids(self, by_role: Sequence[Tensor]) -> Sequence[Tensor]:
         """Append each slot's one-hot to its input, if slots are told apart."""
         if not self._named:
