@@ -81,6 +81,11 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
     def learn(self) -> list[Metrics]:
         """Run the updates that the decisions so far call for, and return the figures of each."""
 
+    @property
+    def is_amid_updates(self) -> bool:
+        """Whether it has put off some updates, which read rows of storage, so that they overlap with play."""
+        return False
+
     def explore(self, role: int, request: DecisionRequest) -> Actions:
         """Return exploring actions for these agents of one role."""
         return self.explorer.act(role, request)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 
+from unity_rl.adapters.opening import speaks_unity
 from unity_rl.algorithms.objective import Metrics
 from unity_rl.evaluation.readings import Reading
 from unity_rl.evaluation.scores import Evaluation
@@ -109,6 +110,7 @@ class Runner:
         self.may_be_done = False  # a policy seems to meet the target, and is being scored to be sure
         self.wants_fresh_score = False  # of the best policies at the end, for comparing this run with others
         self.time_split = TimeSplit(group)
+        self._players_run_apart = speaks_unity(group.config.env)  # in processes of their own
         self._stored_exchange = env.roster.exchanges - 1
         self._began = time.monotonic() - (group.saved.state["callbacks"]["reports"]["seconds"] if group.saved else 0)
 
@@ -153,7 +155,7 @@ class Runner:
         stored = group.observe(shared.for_trainers, self.actions)  # until `receive`, the players simulate as we learn
         if self.may_be_done:
             group.forgo_updates()
-        scalars = group.update()
+        scalars = group.update(overlapping=self._players_run_apart)
         clock.lap("learning")
         finished = self.episodes.update(env.latest, env.roster, group.self_play.opposing)
         for callback in self.callbacks:
@@ -164,6 +166,8 @@ class Runner:
         self._stop_at_length()
         if self.interrupts.requested:
             self.stop_reason = self.stop_reason or "interrupted"
+        if self.stop_reason:
+            group.finish_updates()
         for callback in self.callbacks:
             callback.on_step()
         clock.lap("reports and saving")

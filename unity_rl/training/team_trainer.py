@@ -138,6 +138,8 @@ class TeamTrainer(nn.Module):
 
     def _make_room(self, team: Team, instances: int) -> None:
         """Give agents that come late the slots, update ratio and storage that they would have had from the start."""
+        if self.algorithm.is_amid_updates:  # their rows are about to move
+            self.update()
         self._fit(replace(self.plan, team=team).for_instances(instances, self.resources.steps))
 
     def keep_within(self, memory: float) -> None:
@@ -176,8 +178,12 @@ class TeamTrainer(nn.Module):
     def remember(self, role: str, records: Records) -> None:
         self.seen[role] = Records.join([self.seen[role], records.take(slice(4))]).take(slice(-32, None))
 
-    def update(self) -> Metrics:
-        """Run the updates that are due: the algorithm's, then the reward signals' and cloning's. Returns the latest."""
+    def update(self, overlapping: bool = False) -> Metrics:
+        """Run the updates that are due: the algorithm's, then the reward signals' and cloning's. Returns the latest.
+
+        With `overlapping`, a part of them may be left for the next calls. A call without it leaves none.
+        """
+        self.experience.overlaps_with_play = overlapping
         with flushing_denormals():
             with self.handover.restraining() if self.handover else contextlib.nullcontext():
                 updates = self.algorithm.learn()

@@ -151,15 +151,24 @@ class TrainerGroup:
             self.self_play.observe(step)
         return learners_step
 
-    def update(self) -> dict[str, Metrics]:
-        """Run the updates that are due. Returns the latest losses, by behaviour."""
+    def update(self, overlapping: bool = False) -> dict[str, Metrics]:
+        """Run the updates that are due. Returns the latest losses, by behaviour.
+
+        With `overlapping`, PPO spreads a rollout's updates over the next calls, so that the players need not wait.
+        """
         latest: dict[str, Metrics] = {}
         for trainer in self._learning():
             trainer.experience.advance(self.progress(trainer.team.role_of), trainer.algorithm.updates)
-            if metrics := trainer.update():
+            if metrics := trainer.update(overlapping and self.counter.share_done(trainer.team.role_of) < 1):
                 latest |= {behavior: dict(metrics) for behavior in trainer.team.role_of}
             self._note_if_finished(trainer)
         return latest
+
+    def finish_updates(self) -> None:
+        """Run the updates that were put off to overlap with play."""
+        for trainer in self.trainers:
+            if trainer.algorithm.is_amid_updates:
+                trainer.update()
 
     def forgo_updates(self) -> None:
         """Let the latest decisions go into replay without the updates that they would call for."""

@@ -4,8 +4,9 @@ MA-POCA (Cohen et al. 2021) measures a member's advantage from a counterfactual 
 what its teammates did, whatever it did itself.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ from unity_rl.networks.mlp import MLP
 from unity_rl.networks.normaliser import ValueScale
 from unity_rl.spec import Array
 
+OVERLAP_SHARE = 0.5  # of the next rollout, by which a round of updates that overlaps with play is done
+
 
 class _Rollout(NamedTuple):
     rows: Array
@@ -41,11 +44,21 @@ class _Rollout(NamedTuple):
     returns: Tensor  # in the critic's own scale
 
 
+@dataclass
+class _Round:
+    """The updates that one rollout gets."""
+
+    rollout: _Rollout
+    minibatches: list[Array]  # of all epochs, as positions in the rollout
+    metrics: list[Metrics] = field(default_factory=list)  # of those that are done
+
+
 class PPO(Algorithm[PPOSettings]):
     """Stochastic actors and a critic of states, which make several passes over each rollout."""
 
     loss_terms = (*Algorithm.loss_terms, "surrogate")
     has_critic = True
+    _round: _Round | None = None  # until it is done
 
     def build(self) -> None:
         settings = self.settings
@@ -88,18 +101,40 @@ class PPO(Algorithm[PPOSettings]):
         return max((self.settings.batch_size or 0) // self.team.size, least)
 
     def learn(self) -> list[Metrics]:
+        """Go on with the round of updates, or begin one. Its figures are returned together, once it is done."""
         rollout_rows = max((self.settings.rollout_size or 0) // self.team.size, 1)
-        if self.experience.buffer.transitions < rollout_rows:
-            return []
+        collected = self.experience.buffer.transitions / rollout_rows
+        overlaps = self.experience.overlaps_with_play
+        metrics = self._continue_round(min(collected / OVERLAP_SHARE, 1) if overlaps else 1)
+        if collected >= 1:
+            self._begin_round(minibatch_rows=rollout_rows // max(rollout_rows // self.batch_rows, 1))
+            if not overlaps:
+                metrics += self._continue_round(1)
+        return metrics
+
+    @property
+    def is_amid_updates(self) -> bool:
+        return self._round is not None
+
+    def _begin_round(self, minibatch_rows: int) -> None:
         rollout = self._take_rollout()
         self.set_schedules()
-        minibatch_rows = rollout_rows // max(rollout_rows // self.batch_rows, 1)
-        metrics = []
-        for _ in range(max(round(self.settings.epochs * self.settings.updates_factor), 1)):
-            for chosen in self.minibatches(rollout.links, minibatch_rows):
-                batch = self._minibatch(rollout, chosen)
-                metrics.append(self.learner.update(batch))
+        epochs = max(round(self.settings.epochs * self.settings.updates_factor), 1)
+        minibatches = [chosen for _ in range(epochs) for chosen in self.minibatches(rollout.links, minibatch_rows)]
+        self._round = _Round(rollout, minibatches)
+
+    def _continue_round(self, share: float) -> list[Metrics]:
+        """Update until that share of the round is done. Return its figures if that ends it."""
+        if not self._round:
+            return []
+        rollout, minibatches, metrics = self._round.rollout, self._round.minibatches, self._round.metrics
+        for chosen in minibatches[len(metrics) : math.ceil(share * len(minibatches))]:
+            batch = self._minibatch(rollout, chosen)
+            metrics.append(self.learner.update(batch))
+        if len(metrics) < len(minibatches):
+            return []
         metrics[-1] |= self._diagnostics(batch)
+        self._round = None
         return metrics
 
     def minibatches(self, links: Array, size: int) -> Iterable[Array]:
