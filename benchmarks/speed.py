@@ -21,6 +21,7 @@ from unity_rl.scenes.player.launcher import write_launcher
 
 WORKLOADS = Path(__file__).resolve().parent / "workloads"
 OFFICIAL = Path(__file__).resolve().parents[2] / "shared/unity-samples/configs"
+TRAIN = [sys.executable, "-m", "unity_rl", "train"]
 SEEDS = (1, 2, 3)
 RATE_DECISIONS = 36_500  # three of PPO's rollouts, with their updates
 LONGEST_RUN = 600
@@ -87,27 +88,28 @@ def report(work, pairs, more_is_better=False):
     print(f"| {work} | {cells[0]} | {''.join(cells[1:])} | {ratio} |", flush=True)
 
 
-def training(peers):
+def rates(peers):
     """We and the peer take turns, seed by seed, since a shared machine's speed drifts."""
-    us, learn = [sys.executable, "-m", "unity_rl", "train"], peers["mlagents"]
-    mine, theirs, limit = [], {}, LONGEST_RUN
+    learn = peers["mlagents"] and peers["mlagents"].with_name("mlagents-learn")
     for algo in ("ppo", "sac"):
-        file, rates = peers["configs"] / f"official-3DBall-{algo}.yaml", []
+        file, pairs = peers["configs"] / f"official-3DBall-{algo}.yaml", []
         for seed in SEEDS:
             # Evaluation makes decisions without learning from them, which would flatter our rate.
-            our_rate, log = rate(train_on_ball([*us, file, "--set", "eval.every=1e9"], seed, rate)), None
-            if learn:
-                command = [learn.with_name("mlagents-learn"), file]
-                log = train_on_ball(command, seed, lambda rows: is_solved(rows) and rate(rows), limit)
-                theirs.setdefault(algo, []).append(solved_at(log))
-            rates.append((our_rate, log and rate(log)))
-            if algo == "ppo":
-                mine.append(solved_at(train_on_ball(us, seed, is_solved)))
-        report(f"Decisions a second, {algo}", rates, more_is_better=True)
-        if learn:
-            print(f"mlagents-learn, {algo}: solved at {theirs[algo]} s; a run ends after {limit:.0f} s", flush=True)
-            limit = min(limit, median(theirs[algo]))  # only the better of the two counts
-    best = min(theirs.values(), key=median, default=[None] * len(SEEDS))
+            our_rate = rate(train_on_ball([*TRAIN, file, "--set", "eval.every=1e9"], seed, rate))
+            pairs.append((our_rate, learn and rate(train_on_ball([learn, file], seed, rate))))
+        report(f"Decisions a second, {algo}", pairs, more_is_better=True)
+
+
+def solving(peers):
+    """Our defaults against the better of mlagents-learn's two files."""
+    mine, best = [solved_at(train_on_ball(TRAIN, seed, is_solved)) for seed in SEEDS], [None] * len(SEEDS)
+    limit = LONGEST_RUN
+    for algo in ("ppo", "sac") if peers["mlagents"] else ():
+        command = [peers["mlagents"].with_name("mlagents-learn"), peers["configs"] / f"official-3DBall-{algo}.yaml"]
+        theirs = [solved_at(train_on_ball(command, seed, is_solved, limit)) for seed in SEEDS]
+        print(f"mlagents-learn, {algo}: solved at {theirs} s; a run ends after {limit:.0f} s", flush=True)
+        if median(theirs) < limit:
+            best, limit = theirs, median(theirs)
     report("Seconds until 20 episodes average 90", list(zip(mine, best, strict=True)))
 
 
@@ -164,7 +166,7 @@ def growth(_):
         report(f"A decision's {kind}, ten times further into a run", [(ours("run_growth", kind), None) for _ in SEEDS])
 
 
-CASES = {case.__name__: case for case in (training, ceiling, exchange, ddpg, maddpg, start, players, growth)}
+CASES = {case.__name__: case for case in (solving, rates, ceiling, exchange, ddpg, maddpg, start, players, growth)}
 
 
 def main():

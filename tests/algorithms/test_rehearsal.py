@@ -71,6 +71,13 @@ def test_a_pool_that_outlasts_its_replay_draws_only_rows_that_hold_transitions()
     assert (mixed != rows).any() and (smaller.next[mixed] >= 0).all()
 
 
+def test_even_a_large_team_that_earns_apart_draws_some_rows_evenly():
+    buffer = replay(100, 500)
+    rows, rehearsal = np.flatnonzero(buffer.next >= 0), Rehearsal(buffer, np.random.default_rng(0))
+    rehearsal.refill(rows, (np.arange(len(rows)) % 10_000 == 400).astype(float), MOST_SHARE, earners_apart=32)
+    assert 0.7 < rehearsal.share <= 0.75
+
+
 def test_a_sampler_replaces_it():
     env, sampler = Cues({"A": (CONTINUOUS, 1)}), "unity_rl.experience.samplers:Prioritised"
     assert make(env, None, more={"agent.sampler": sampler}).trainers[0].plan.settings.rehearsal == 0

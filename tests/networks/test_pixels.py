@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from unity_rl.errors import BadInputError
 from unity_rl.networks import pixels
 from unity_rl.networks.visual import ImageEncoder, PooledImageEncoder
 
@@ -19,6 +20,23 @@ def test_an_encoder_reads_bytes_as_it_reads_floats(kind, shape):
         features = encoder(inputs, None)
         results.append([features, *torch.autograd.grad((features @ weights).sum(), list(encoder.parameters()))])
     assert_close(*results, atol=2e-3, rtol=2e-3)
+
+
+def test_frames_in_several_chunks_give_the_gradients_of_one_chunk(monkeypatch):
+    torch.manual_seed(0)
+    encoder, images = PooledImageEncoder((3, 24, 24)), torch.randint(256, (7, 3, 24, 24), dtype=torch.uint8)
+    weights, results = torch.randn(encoder.size), []
+    for at_once in (7, 3):
+        monkeypatch.setattr(pixels, "BYTES_AT_ONCE", at_once * images[0].numel())
+        results.append(torch.autograd.grad((encoder(images, None) @ weights).sum(), list(encoder.parameters())))
+    assert_close(*results, atol=1e-3, rtol=1e-3)
+
+
+def test_a_second_derivative_is_refused_and_not_silently_wrong():
+    encoder = ImageEncoder((3, 24, 24))
+    features = encoder(torch.ones(2, 3, 24, 24, dtype=torch.uint8), None)
+    with pytest.raises(BadInputError, match="second derivative"):
+        torch.autograd.grad(features.sum(), list(encoder.parameters()), create_graph=True)
 
 
 def test_shifts_reach_every_offset_and_repeat_the_edge():

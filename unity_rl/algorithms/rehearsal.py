@@ -14,6 +14,7 @@ from unity_rl.spec import Array
 LEAD_UP = 30  # the decisions before a reward that are rehearsed with it
 POOL = 2048  # rows that are picked at a time
 FEW_REWARDS, MANY_REWARDS = 5, 1000  # in replay; it has half of its share at either
+MOST_TEAM_SHARE = 0.75  # however many members earn apart, some rows are drawn evenly
 NEGLIGIBLE_SHARE = 0.01  # about one row of a batch
 
 
@@ -42,7 +43,7 @@ class Rehearsal:
         Where a team's members earn apart, a row rehearses only one of them, so more rows are rehearsed.
         """
         share_of_members = most_share * _worth(gains, self._buffer.transitions * earners_apart)
-        self.share = 1 - (1 - share_of_members) ** earners_apart
+        self.share = min(1 - (1 - share_of_members) ** earners_apart, max(MOST_TEAM_SHARE, share_of_members))
         if self.share < NEGLIGIBLE_SHARE:
             self.share = 0.0
             return

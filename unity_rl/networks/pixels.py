@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unity_rl.capture.recording import left_to_torch
+from unity_rl.errors import BadInputError
 
 PATCH_SIDE = 4  # so that one row of a patch is a 32-bit word
 BYTES_AT_ONCE = 2**20  # of images; with more, the layers' results would leave the cache
@@ -81,6 +82,11 @@ class _Convolutions(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise BadInputError(
+                "A loss takes a second derivative through a camera's convolutions, which have none on a CPU. Take the "
+                "gradient with respect to the features, or give the camera an encoder of your own."
+            )
         patches, *saved = context.saved_tensors
         weights, outputs = saved[: len(context.geometry)], saved[len(context.geometry) :]
         return None, None, *_gradients(context.geometry, patches, weights, outputs, *gradients)

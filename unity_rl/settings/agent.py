@@ -237,7 +237,7 @@ class ReplaySettings(PlayingSettings):
     )
     rehearsal: float = setting(
         0.0,
-        "The largest share of a batch that is drawn from the decisions before rare rewards.",
+        "The largest share of a batch's decisions that are drawn since they led to their own agent's rare reward.",
         ge=0,
         le=1,
     )

@@ -127,6 +127,7 @@ class Runner:
         except Exception:
             self._end(failed=True)
             raise
+        self.group.finish_updates()
         self._end(failed=False)
         return self.stop_reason
 
@@ -166,7 +167,7 @@ class Runner:
         self._stop_at_length()
         if self.interrupts.requested:
             self.stop_reason = self.stop_reason or "interrupted"
-        if self.stop_reason:
+        if self.stop_reason:  # before the last policies are scored
             group.finish_updates()
         for callback in self.callbacks:
             callback.on_step()

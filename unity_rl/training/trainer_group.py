@@ -158,8 +158,9 @@ class TrainerGroup:
         """
         latest: dict[str, Metrics] = {}
         for trainer in self._learning():
-            trainer.experience.advance(self.progress(trainer.team.role_of), trainer.algorithm.updates)
-            if metrics := trainer.update(overlapping and self.counter.share_done(trainer.team.role_of) < 1):
+            progress = self.progress(trainer.team.role_of)
+            trainer.experience.advance(progress, trainer.algorithm.updates)
+            if metrics := trainer.update(overlapping and progress < 1):
                 latest |= {behavior: dict(metrics) for behavior in trainer.team.role_of}
             self._note_if_finished(trainer)
         return latest

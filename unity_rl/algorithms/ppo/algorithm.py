@@ -108,7 +108,7 @@ class PPO(Algorithm[PPOSettings]):
         metrics = self._continue_round(min(collected / OVERLAP_SHARE, 1) if overlaps else 1)
         if collected >= 1:
             self._begin_round(minibatch_rows=rollout_rows // max(rollout_rows // self.batch_rows, 1))
-            if not overlaps:
+            if not overlaps or self._could_lose_rows(rollout_rows):
                 metrics += self._continue_round(1)
         return metrics
 
@@ -122,6 +122,17 @@ class PPO(Algorithm[PPOSettings]):
         epochs = max(round(self.settings.epochs * self.settings.updates_factor), 1)
         minibatches = [chosen for _ in range(epochs) for chosen in self.minibatches(rollout.links, minibatch_rows)]
         self._round = _Round(rollout, minibatches)
+
+    def _could_lose_rows(self, rollout_rows: int) -> bool:
+        """Return whether play could overwrite a row of the round before it is done, as it may a slow agent's.
+
+        Half of the buffer has room for a rollout at its longest, of which the round waits for only a part.
+        """
+        assert self._round
+        buffer = self.experience.buffer
+        most_new_rows = buffer.buffer_size // 2 - 2 * (1 - OVERLAP_SHARE) * rollout_rows
+        rows_until_overwritten = (self._round.rollout.rows - buffer.written[0]) % buffer.buffer_size
+        return bool(rows_until_overwritten.min() < most_new_rows)
 
     def _continue_round(self, share: float) -> list[Metrics]:
         """Update until that share of the round is done. Return its figures if that ends it."""
