@@ -106,3 +106,33 @@ def test_cameras_and_large_captured_updates_gain_from_a_gpu(scene, settings, gai
     with unity_rl.open_env(scene, in_process=True) as env:
         plan = unity_rl.make_agent(env, steps=1000, settings=settings).trainers[0].plan
     assert gains_from_gpu(plan) == gains
+
+
+class Late(Cues):
+    """Not ready at the first look after it has got its actions."""
+
+    def notify(self, on_ready):
+        self.on_ready = on_ready
+
+    def send(self, actions):
+        super().send(actions)
+        self.was_looked_at = False
+
+    def ready(self):
+        was_looked_at, self.was_looked_at = self.was_looked_at, True
+        self.on_ready()
+        return was_looked_at
+
+
+class Stuck(Cues):
+    def ready(self):
+        return False
+
+
+@pytest.mark.parametrize(("other", "players"), [(Late, {0, 1}), (Stuck, {0})])
+def test_a_pool_that_lingers_takes_in_a_late_player_and_gives_up_on_a_stuck_one(other, players):
+    with Pool(lambda number, _: (other if number else Cues)({"A": (CONTINUOUS, 1)}), 2, 0) as pool:
+        agent, step = make(pool, "ddpg"), pool.reset()
+        pool.linger_seconds = 0.2
+        step = pool.step(agent.act(step))
+    assert set(map(player_of, step.brains["A"].decisions.ids.tolist())) == players

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
@@ -41,6 +42,7 @@ class Pool(Env):
         self.brains = {}
         self.description = ""
         self.restarts = 0
+        self.linger_seconds = 0.0  # how long a step waits for more players, once one is ready
         self.on_fault: Callable[[], None] = lambda: None
         self._launch = launch
         self._size = size
@@ -91,13 +93,21 @@ class Pool(Env):
 
     def receive(self) -> Step:
         while not self._waiting:
-            self._woken.clear()
-            ready = [number for number, player in enumerate(self._players) if self._size == 1 or player.ready()]
-            for number in ready:
-                self._collect_step(number, self._players[number].receive)
-            if not ready:
-                self._woken.wait(POLL_SECONDS)
+            self._collect_ready(POLL_SECONDS)
+        until = time.monotonic() + self.linger_seconds
+        while len(self._waiting) < self._size and (left := until - time.monotonic()) > 0:
+            self._collect_ready(left)
         return self._merged()
+
+    def _collect_ready(self, timeout: float) -> None:
+        """Keep the step of each player that is ready. If none is, wait for one, but no longer than the timeout."""
+        self._woken.clear()
+        playing = [number for number in range(self._size) if number not in self._waiting]
+        ready = [number for number in playing if self._size == 1 or self._players[number].ready()]
+        for number in ready:
+            self._collect_step(number, self._players[number].receive)
+        if not ready:
+            self._woken.wait(timeout)
 
     def _collect_step(self, number: int, get_step: Callable[[], Step]) -> None:
         """Keep the step that a player's `reset` or `receive` gives, or replace the player if it fails."""

@@ -5,6 +5,7 @@ import logging.handlers
 import os
 import pickle
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from unity_rl.steps import Actions, Step
 Launcher = Callable[[EnvSettings, Path | None], Callable[[int, int], Env]]
 Restart = tuple[str, str]  # the fault, and whom it befell
 LOG_BYTES = 2**20  # of each log's end
+MOST_LINGER_SECONDS = 0.02
 _PLAYERS_LOG = logging.getLogger("unity_rl.adapters.unity")
 
 
@@ -65,6 +67,7 @@ class Host:
         self._logs = tempfile.TemporaryDirectory(prefix="unity-rl-", ignore_cleanup_errors=True)
         self._pool: _HostedPool | None = None
         self._reported_brains: set[str] = set()
+        self._answered_at = time.monotonic()
         # Nobody sees an actor's output, so what it has to say about the scene goes to the trainer.
         self._warnings = logging.handlers.BufferingHandler(capacity=1000)
         self._warnings.setLevel(logging.WARNING)
@@ -105,7 +108,11 @@ class Host:
         if request.parameters:
             pool.set_parameters(request.parameters)
         pool.recording = request.recording
+        # Fuller calls cost the trainer less. A player that just misses one would wait for as long as the trainer takes
+        # to come back, so the others may as well wait that long for it.
+        pool.linger_seconds = min(time.monotonic() - self._answered_at, MOST_LINGER_SECONDS)
         step = pool.reset() if request.actions is None else pool.step(request.actions)
+        self._answered_at = time.monotonic()
         new_brains = {name: spec for name, spec in pool.brains.items() if name not in self._reported_brains}
         self._reported_brains |= new_brains.keys()
         restarts, pool.unreported_restarts = pool.unreported_restarts, []
