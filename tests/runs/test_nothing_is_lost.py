@@ -145,11 +145,11 @@ def test_one_memory_budget_covers_late_behaviours(monkeypatch, tmp_path):
     monkeypatch.setattr("unity_rl.training.trainer_group.free_memory", lambda: 10**8)
     held, update = [], TrainerGroup.update
 
-    def weighing(self):
+    def weighing(self, **options):
         held.append([own.buffer.row_bytes * len(own.buffer.next) for own in self.trainers])
         if len(self.trainers) == 4:
             raise KeyboardInterrupt
-        return update(self)
+        return update(self, **options)
 
     monkeypatch.setattr(TrainerGroup, "update", weighing)
     player = Unruly(tuple("ABCD"), agents=1, camera=32, entrance_gap=15)
