@@ -61,6 +61,10 @@ def test_otherwise_all_see_them(rewards, given):
     assert batch_after_paying(team(**given), rewards).now.sees_teammates is None
 
 
+def test_members_who_are_paid_together_always_see_each_other():
+    assert batch_after_paying(team(), REWARDS, together=True).now.sees_teammates is None
+
+
 def test_a_hidden_teammate_has_no_part_in_a_critics_input():
     trainer = team()
     algorithm, now = trainer.algorithm, batch_after_paying(trainer, REWARDS).now

@@ -59,6 +59,7 @@ class BatchSource:
         self.peak_progress = 0.0  # the most that it has been: lengthening a run must not undo exploration's decay
         self.reward_gap = 0.0  # the decisions between rewards that stand out, or 0 until that is measured
         self.rewards_met = 0.0  # how many of them storage holds, with penalties counting for little
+        self.apartness = 1.0  # how far a team's members earn apart: 0 if every reward pays all alike
         self.overlaps_with_play = False  # a long round of updates may be spread over the coming exchanges
         self.novelty = Novelty()
         self.rehearsal = Rehearsal(buffer, self.rng)
@@ -119,6 +120,8 @@ class BatchSource:
         self.reward_gap = (self.reward_gap or gap) ** (1 - GAP_SMOOTHING) * gap**GAP_SMOOTHING
         rewards_met = self.buffer.transitions * sample.earners_apart / gap * sample.share_of_gains
         self.rewards_met += GAP_SMOOTHING * (rewards_met - self.rewards_met)
+        if sample.gap and self.team.size > 1:
+            self.apartness = (sample.earners_apart - 1) / (self.team.size - 1)
         return sample
 
     def recount_novelty(self) -> None:

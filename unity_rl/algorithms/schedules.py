@@ -35,6 +35,7 @@ class Statistics(Protocol):
     longest_episode: int
     reward_gap: float
     rewards_met: float
+    apartness: float
     ends: int
     true_ends: int
 
@@ -139,10 +140,11 @@ def hidden_teammates(settings: AgentSettings, run: Statistics) -> float:
     """Return the share of a batch in which a member's attention critic does not see its teammates.
 
     It would tell a few rehearsed rewards apart by what the others happened to do, and learn nothing that carries over.
+    Members who are paid together need to see each other, to learn what earned it.
     """
     if not settings.group(ReplaySettings).rehearsal or settings.group(SharingSettings).critic_input != "attention":
         return 0.0
-    share = rarity(run.reward_gap) * (1 - _trust(run))
+    share = run.apartness * rarity(run.reward_gap) * (1 - _trust(run))
     return share if share > NEGLIGIBLE_SHARE else 0.0
 
 

@@ -43,6 +43,7 @@ def state_of(trainer: TeamTrainer) -> TrainerState:
     counters["rng"] = experience.rng.bit_generator.state
     counters["steering"] = trainer.steering.state()
     counters["samples"] = trainer.samples
+    counters["apartness"] = experience.apartness
     scores = best and asdict(replace(best, actors={}))
     return TrainerState(trainer.plan.to_dict() | {"counters": counters, "best": scores}, arrays, trainer.buffer)
 
@@ -65,6 +66,7 @@ def load_trainer(saved: Checkpoint, index: int, plan: Plan, resources: Resources
     trainer.experience.load(arrays)
     trainer.steering.load(stored["counters"].get("steering", {}))
     trainer.samples = stored["counters"].get("samples", False)
+    trainer.experience.apartness = stored["counters"].get("apartness", 1.0)
     if best := stored["best"]:
         scores = {brain: Score(**score) for brain, score in best["brains"].items()}
         measure = Score(**best["measure"]) if best["measure"] else None
