@@ -138,8 +138,7 @@ class TeamTrainer(nn.Module):
 
     def _make_room(self, team: Team, instances: int) -> None:
         """Give agents that come late the slots, update ratio and storage that they would have had from the start."""
-        if self.algorithm.is_amid_updates:  # their rows are about to move
-            self.update()
+        self.finish_updates()  # their rows are about to move
         self._fit(replace(self.plan, team=team).for_instances(instances, self.resources.steps))
 
     def keep_within(self, memory: float) -> None:
@@ -201,6 +200,11 @@ class TeamTrainer(nn.Module):
             self.average.take_in(len(updates), self.algorithm.updates)
         discount = [{"Policy/Discount": self.experience.gamma}] if updates else []
         return {tag: value for metrics in (*updates, *others, *discount) for tag, value in metrics.items()}
+
+    def finish_updates(self) -> None:
+        """Run the updates that were put off to overlap with play."""
+        if self.algorithm.is_amid_updates:
+            self.update()
 
     def gradient_norms(self) -> Metrics:
         """Return the norm of each optimiser's latest gradient, before any clipping."""

@@ -166,10 +166,8 @@ class TrainerGroup:
         return latest
 
     def finish_updates(self) -> None:
-        """Run the updates that were put off to overlap with play."""
         for trainer in self.trainers:
-            if trainer.algorithm.is_amid_updates:
-                trainer.update()
+            trainer.finish_updates()
 
     def forgo_updates(self) -> None:
         """Let the latest decisions go into replay without the updates that they would call for."""
