@@ -46,13 +46,13 @@ class HeldOutEvaluator(Evaluator):
             if is_due or self.runner.stop_reason:
                 self._keep_if_closest_to_the_expert()
             return
-        if is_due and not self.runner.stop_reason:
-            self.hold_contest()
+        if is_due and not self.runner.stop_reason and self._referee.challenge(is_last=False, figures=self.figures()):
+            self._referee.play_out(repeats=True)  # at once, since training does not play in the scene
         self.stop_if_due()
 
     def _keep_if_closest_to_the_expert(self) -> None:
         (trainer,), figures, step = self.group.trainers, self.figures(), self.group.steps
-        self.announce(Evaluation({}, {}, 0, policy_step=step), figures)
+        self._referee.announce(Evaluation({}, {}, 0, policy_step=step), figures)
         score = -figures[self._algorithm.held_out_loss]
         if trainer.best is None or score >= trainer.best.score:
             actors = copy.deepcopy(trainer.algorithm.policies.state_dict())
