@@ -160,8 +160,10 @@ def growth(_):
         [(ours("decision_cost", 1000), ours("decision_cost", 100)) for _ in SEEDS],
     )
     report("An update's time, 1M rows over 100k", [(ours("update_growth"), None) for _ in SEEDS])
-    for rows, agents in ((10**6, 1000), (10**5, 1000), (10**5, 100)):
-        report(f"Memory over the raw arrays, {rows:,} rows, {agents} agents", [(ours("memory", rows, agents), None)])
+    # With fewer rows, the allocator's own swings of a few megabytes would swamp the result.
+    for rows, agents in ((10**6, 100), (10**6, 1000), (10**7, 1000)):
+        memories = [(ours("memory", rows, agents), None) for _ in SEEDS]
+        report(f"Memory over the raw arrays, {rows:,} rows, {agents} agents", memories)
     for kind in ("time", "memory"):
         report(f"A decision's {kind}, ten times further into a run", [(ours("run_growth", kind), None) for _ in SEEDS])
 

@@ -123,6 +123,19 @@ def test_the_critic_learns_before_the_actor_moves(skilled):
     assert not torch.equal(start[0], weights()[0]) and agent.trainers[0].handover is None
 
 
+def test_updates_overlap_with_play_only_once_the_handover_is_over(skilled):
+    env = Cues({"Cue": (HYBRID, 2)})
+    agent = make(env, "ppo", init_actors=skilled[0], handover_steps=100, capture=False)
+    (trainer,), step, handing_over_amid_rounds = agent.trainers, env.reset(), set()
+    while agent.steps < 2500:
+        agent.observe(step, actions := agent.act(step))
+        agent.update(overlapping=True)
+        if trainer.algorithm.is_amid_updates:
+            handing_over_amid_rounds.add(trainer.handover is not None)
+        step = env.step(actions)
+    assert handing_over_amid_rounds == {False}
+
+
 @pytest.mark.parametrize(
     ("source", "algo", "settings"),
     [(0, "sac", {}), (1, "ddpg", {}), (1, "ppo", {"memory": {"size": 8}}), (1, "masac", {})],

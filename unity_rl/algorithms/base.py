@@ -49,6 +49,7 @@ class Algorithm(nn.Module, ABC, Generic[SettingsT]):
     loss_terms: tuple[str, ...] = ("value", "actor", "critic")  # those of `Losses` that it uses
     cloning_temperature = 1.0  # divides the actor's scores where they are taken for logits
     has_critic = False  # apart from its actors
+    overlaps_with_play = False  # its trainer lets it spread a long round of updates over the coming exchanges
     explorer: Explorer
 
     def __init__(self, team: Team, settings: SettingsT, experience: BatchSource) -> None:

@@ -60,7 +60,6 @@ class BatchSource:
         self.reward_gap = 0.0  # the decisions between rewards that stand out, or 0 until that is measured
         self.rewards_met = 0.0  # how many of them storage holds, with penalties counting for little
         self.apartness = 1.0  # how far a team's members earn apart: 0 if every reward pays all alike
-        self.overlaps_with_play = False  # a long round of updates may be spread over the coming exchanges
         self.novelty = Novelty()
         self.rehearsal = Rehearsal(buffer, self.rng)
         self.batcher = Batcher(team, buffer, self.device, self._rewards_with_novelty)

@@ -15,7 +15,7 @@ LEAD_UP = 30  # the decisions before a reward that are rehearsed with it
 POOL = 2048  # rows that are picked at a time
 FEW_REWARDS, MANY_REWARDS = 5, 1000  # in replay; it has half of its share at either
 MOST_TEAM_SHARE = 0.75  # however many members earn apart, some rows are drawn evenly
-NEGLIGIBLE_SHARE = 0.01  # about one row of a batch
+LEAST_SHARE = 0.01  # about one row of a batch
 
 
 def _worth(gains: Array, transitions: float) -> float:
@@ -44,7 +44,7 @@ class Rehearsal:
         """
         share_of_members = most_share * _worth(gains, self._buffer.transitions * earners_apart)
         self.share = min(1 - (1 - share_of_members) ** earners_apart, max(MOST_TEAM_SHARE, share_of_members))
-        if self.share < NEGLIGIBLE_SHARE:
+        if self.share < LEAST_SHARE:
             self.share = 0.0
             return
         weights = gains**2  # so that a trace of shaping is not rehearsed

@@ -17,7 +17,7 @@ MOST_DECISIONS_A_ROUND = 32
 SHORTEST_HORIZON = 10  # decisions, however short the episodes are
 # With this many rewards in replay, each way of searching for them is down to a third. It ends at twice as many.
 ENOUGH_FOR_NOVELTY, ENOUGH_FOR_CHANCE = 1, 5
-NEGLIGIBLE_SHARE = 0.02
+NEGLIGIBLE_SHARE = 0.02  # a schedule that fades ends here
 RANDOM_SHARE, RANDOM_STRETCHES = 0.5, 2  # of a search; and its stretches while the run doubles in length
 VERY_RARE_GAP = 250  # decisions between rewards, at which pessimism has halved
 ONE_STEP_REACH = 25  # decisions, up to which a target holds only one reward

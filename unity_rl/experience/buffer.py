@@ -18,6 +18,8 @@ GOES_ON = 3  # its future has value; false only at a true end
 
 LEDGER = "ledger"  # the column of reward parts and events, which `ledger.py` lengthens as their names appear
 COPY_BYTES = 32 * 2**20
+# Each episode adds a last row, and a slow agent's open row must outlive several rollouts of the others.
+ROLLOUTS_HELD = 4  # by an on-policy algorithm's buffer, each with one more row for every instance of the team
 Pay = Callable[[Array, Array], Array]  # from rows and those that follow them to each slot's reward in between
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from unity_rl.errors import BadInputError
-from unity_rl.experience.buffer import Column, row_bytes, team_columns
+from unity_rl.experience.buffer import ROLLOUTS_HELD, Column, row_bytes, team_columns
 from unity_rl.runs.plan import Plan
 from unity_rl.settings.agent import (
     ActorCriticSettings,
@@ -71,8 +71,7 @@ def _rows(plan: Plan) -> int:
     """Return the rows that a plan needs: for a flexible replay, the fewest that will do."""
     settings, size = plan.settings, plan.team.size
     if isinstance(settings, RolloutSettings):
-        # Each episode adds a last row, and a slow agent's open row must outlive several rollouts of the others.
-        return 4 * (max((settings.rollout_size or 0) // size, 1) + plan.instances)
+        return ROLLOUTS_HELD * (max((settings.rollout_size or 0) // size, 1) + plan.instances)
     return 4 * plan.instances if _is_flexible(plan) else (settings.group(ReplaySettings).replay_size or 0) // size
 
 

@@ -183,7 +183,7 @@ class TeamTrainer(nn.Module):
         With `overlapping`, a part of them may be left for the next calls. A call without it leaves none.
         """
         # A handover must hold back a whole round, or the actors would make up for it in the round's later parts.
-        self.experience.overlaps_with_play = overlapping and not self.handover
+        self.algorithm.overlaps_with_play = overlapping and not self.handover
         with flushing_denormals():
             with self.handover.restraining() if self.handover else contextlib.nullcontext():
                 updates = self.algorithm.learn()

@@ -22,7 +22,7 @@ from unity_rl.algorithms.ppo.explorer import SamplingExplorer
 from unity_rl.algorithms.ppo.objectives import BaselineRegression, ClippedSurrogate, Minibatch, ValueRegression
 from unity_rl.algorithms.ppo.settings import POCASettings, PPOSettings
 from unity_rl.experience.batches import Timestep
-from unity_rl.experience.buffer import GOES_ON, cut_every
+from unity_rl.experience.buffer import GOES_ON, ROLLOUTS_HELD, cut_every
 from unity_rl.experience.team import Role
 from unity_rl.hardware import upload
 from unity_rl.networks.critic import Critic
@@ -104,11 +104,10 @@ class PPO(Algorithm[PPOSettings]):
         """Go on with the round of updates, or begin one. Its figures are returned together, once it is done."""
         rollout_rows = max((self.settings.rollout_size or 0) // self.team.size, 1)
         collected = self.experience.buffer.transitions / rollout_rows
-        overlaps = self.experience.overlaps_with_play
-        metrics = self._continue_round(min(collected / OVERLAP_SHARE, 1) if overlaps else 1)
+        metrics = self._continue_round(min(collected / OVERLAP_SHARE, 1) if self.overlaps_with_play else 1)
         if collected >= 1:
             self._begin_round(minibatch_rows=rollout_rows // max(rollout_rows // self.batch_rows, 1))
-            if not overlaps or self._could_lose_rows(rollout_rows):
+            if not self.overlaps_with_play or self._could_lose_rows(rollout_rows):
                 metrics += self._continue_round(1)
         return metrics
 
@@ -124,13 +123,11 @@ class PPO(Algorithm[PPOSettings]):
         self._round = _Round(rollout, minibatches)
 
     def _could_lose_rows(self, rollout_rows: int) -> bool:
-        """Return whether play could overwrite a row of the round before it is done, as it may a slow agent's.
-
-        Half of the buffer has room for a rollout at its longest, of which the round waits for only a part.
-        """
+        """Return whether play could overwrite a row of the round before it is done, as it may a slow agent's."""
         assert self._round
         buffer = self.experience.buffer
-        most_new_rows = buffer.buffer_size // 2 - 2 * (1 - OVERLAP_SHARE) * rollout_rows
+        instances = buffer.buffer_size / ROLLOUTS_HELD - rollout_rows
+        most_new_rows = 2 * (OVERLAP_SHARE * rollout_rows + instances)  # if every decision ends an episode
         rows_until_overwritten = (self._round.rollout.rows - buffer.written[0]) % buffer.buffer_size
         return bool(rows_until_overwritten.min() < most_new_rows)
 
