@@ -14,6 +14,7 @@ from unity_rl.experience.buffer import PRESENT, TrajectoryBuffer
 from unity_rl.spec import Array
 
 GRIDS, PLANES = 3, 12  # each grid has up to 2**PLANES cells
+PLACE_VALUES = 2 ** np.arange(PLANES, dtype=np.float32)  # as floats, whose products are far quicker
 MOST_VALUES = 256  # that are read of one sensor
 MOST_DEVIATIONS = 5.0
 
@@ -47,13 +48,15 @@ class CellCounts:
         return deviations.clip(max=MOST_DEVIATIONS)
 
     def _cells(self, observations: Array) -> Array:
-        sides = (observations @ self.normals > self.offsets).reshape(*observations.shape[:-1], GRIDS, PLANES)
-        cells: Array = sides @ (1 << np.arange(PLANES)) + (np.arange(GRIDS) << PLANES)
+        """Return each observation's cell in every grid, as (grids, observations)."""
+        sides = (self.offsets[:, None] < self.normals.T @ observations.T).reshape(GRIDS, PLANES, -1)
+        cells: Array = (PLACE_VALUES @ sides).astype(np.int64) + (np.arange(GRIDS)[:, None] << PLANES)
         return cells
 
     def _rarity(self, observations: Array) -> Array:
-        rarity: Array = ((self.counts[self._cells(observations)] + 1) ** -0.5).mean(-1)
-        return rarity
+        cells = self._cells(observations.reshape(-1, observations.shape[-1]))  # one large product beats many small
+        rarity: Array = (1 / np.sqrt(self.counts[cells] + 1)).mean(0)
+        return rarity.reshape(observations.shape[:-1])
 
 
 def _observations(buffer: TrajectoryBuffer, role: int, rows: Array) -> Array:
