@@ -2,7 +2,8 @@
 
 Both train on the same executable and seed. No default was tuned on these games.
 mlagents-learn gets Unity's files for the like scene, and we get no settings. Each exported model is timed from the
-launch, and scored afterwards. The marks lie half and 95% of the way from random play to its best model.
+launch, and scored afterwards. The marks lie half and 95% of the way to its best model from the floor, which is the
+better of random and idle play.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from benchmarks import racing
 
 MARKS = (0.5, 0.95)
 TRIAL_SHARE = 1 / 3  # of the time, in which a second file must get ahead of the first to be given all of it
-NEXT_TO_NOTHING = 0.1  # of the way from random play to our best
+NEXT_TO_NOTHING = 0.1  # of the way from the floor to our best
 
 
 class Race(NamedTuple):
@@ -26,7 +27,7 @@ class Race(NamedTuple):
 
 # Where a game has one file, it is the only one for teams, or Unity's other trainer has lost to it there.
 RACES = {
-    "slalom": Race({"sac/FoodCollector.yaml": 5000}, 16),
+    "slalom": Race({"sac/3DBall.yaml": 10_000}, 16),
     "larder": Race({"ppo/PushBlock.yaml": 16_384, "sac/PushBlock.yaml": 5000}, 48),
     "pack": Race({"poca/PushBlockCollab.yaml": 20_480}, 108),
     # mlagents-learn 1.1.0 cannot read the C# player's cameras, which are channels last.
@@ -67,8 +68,9 @@ def their_best(scene, player, seed, options):
 def race(scene, player, seed, options):
     """Print one race, and return the ratio of the times to the last mark, or None if there is none to give."""
     file, theirs = their_best(scene, player, seed, options)
-    floor, their_top = theirs.random, best_by(math.inf, theirs)
-    print(f"{scene}, seed {seed}: random play scores {floor:.3g}, and {file} up to {their_top:.3g}.", flush=True)
+    floor = max(theirs.random, racing.idle_score(player, RACES[scene].episodes))
+    their_top = best_by(math.inf, theirs)
+    print(f"{scene}, seed {seed}: the floor is {floor:.3g}, and {file} scores up to {their_top:.3g}.", flush=True)
     if options.only_theirs:
         return None
     ours = racing.our_curve(player, (), RACES[scene].episodes, seed, options.our_limit or options.limit)
@@ -77,8 +79,13 @@ def race(scene, player, seed, options):
     if their_top - floor < NEXT_TO_NOTHING * (our_top - floor):
         print("  It learnt next to nothing, so there is no ratio.", flush=True)
         return None
-    for share in MARKS:
-        mark = floor + share * (their_top - floor)
+    marks = [floor + share * (their_top - floor) for share in MARKS]
+    if (first := ours.exports[0]).score >= marks[-1]:
+        print(
+            f"  Our first model scores {first.score:.3g} after {first.steps:,} steps, so there is no ratio.", flush=True
+        )
+        return None
+    for mark in marks:
         their_seconds, our_seconds = seconds_to(mark, theirs), seconds_to(mark, ours)
         ratio = their_seconds / our_seconds
         print(f"  To {mark:.3g} it takes {their_seconds:.0f} s, and we {our_seconds:.1f}: {ratio:.1f}x", flush=True)

@@ -25,6 +25,7 @@ from unity_rl.evaluation.matches import meet_teams
 from unity_rl.evaluation.sources import policy_maker
 from unity_rl.evaluation.standalone import UNKNOWN_SCENE_HORIZON, Scorer
 from unity_rl.evaluation.tracked_env import tracked
+from unity_rl.onnx_export.policy import Policy
 from unity_rl.onnx_export.weakening import at_random as random_model
 from unity_rl.reporting.progress import Display
 from unity_rl.scenes import SCENES
@@ -42,6 +43,13 @@ class Export(NamedTuple):
 class Curve(NamedTuple):
     random: float
     exports: list[Export]
+
+
+class IdlePolicy(Policy):
+    """A policy with no models, whose idle agents are scored all the same."""
+
+    def is_scored(self, brain):
+        return True
 
 
 def add_peer_options(parser):
@@ -82,19 +90,27 @@ def _exports(command, folder, pattern, limit):
     return sorted(found.values())
 
 
-def _curve(player, exports, episodes, sample):
-    """Score each export, and random play."""
-    first = exports[0][-1]
-    (random := first.with_name("random.onnx")).write_bytes(random_model(first.read_bytes()))
+def _scores(player, policy_makers, episodes):
+    """The mean return of each policy, one after another in one player."""
     with unity_rl.open_env(player, seed=SCORING_SEED) as env:
         scorer = Scorer(tracked(env), Display(), UNKNOWN_SCENE_HORIZON)
         meet_teams(scorer.scene, SCORING_SEED)
+        evaluations = [scorer.score(make_policy(env), episodes) for make_policy in policy_makers]
+    return [fmean(own.mean for own in evaluation.brains.values()) for evaluation in evaluations]
 
-        def score(model):
-            played = scorer.score(policy_maker(model, sample, final=False)(env), episodes)
-            return fmean(own.mean for own in played.brains.values())
 
-        return Curve(score(random), [Export(*when, score(model)) for *when, model in exports])
+def idle_score(player, episodes):
+    """What agents earn by doing nothing."""
+    return _scores(player, [lambda env: IdlePolicy(env.brains, {})], episodes)[0]
+
+
+def _curve(player, exports, episodes, sample):
+    """Score each export, and random play."""
+    models = [model for *_, model in exports]
+    (random := models[0].with_name("random.onnx")).write_bytes(random_model(models[0].read_bytes()))
+    makers = [policy_maker(model, sample, final=False) for model in (random, *models)]
+    random_score, *scores = _scores(player, makers, episodes)
+    return Curve(random_score, [Export(*when, score) for (*when, _), score in zip(exports, scores, strict=True)])
 
 
 def kept(folder, name, measure):
@@ -120,7 +136,7 @@ def their_curve(player, file, interval, episodes, seed, limit, options):
             exports = _exports(command, Path(scratch), "results/*/*/*.onnx", limit)
             return _curve(player, exports, episodes, True)
 
-    return kept(options.kept, f"{player.stem}-{Path(file).parent}-{seed}-{limit:.0f}", measure)
+    return kept(options.kept, f"{player.stem}-{Path(file).parent}-{Path(file).stem}-{seed}-{limit:.0f}", measure)
 
 
 def our_curve(player, flags, episodes, seed, limit):
