@@ -31,6 +31,7 @@ from unity_rl.reporting.progress import Display
 from unity_rl.scenes import SCENES
 
 SCORING_SEED = 999
+ENDLESS_STEPS = 10**9
 
 
 class Export(NamedTuple):
@@ -130,6 +131,8 @@ def their_curve(player, file, interval, episodes, seed, limit, options):
     def measure():
         (settings,) = yaml.safe_load((options.configs / file).read_text())["behaviors"].values()
         settings |= {"checkpoint_interval": interval, "keep_checkpoints": 1000}
+        if settings["hyperparameters"]["learning_rate_schedule"] == "constant":
+            settings["max_steps"] = ENDLESS_STEPS  # no schedule depends on them, and the time limit is to end the run
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "file.yaml").write_text(yaml.safe_dump({"default_settings": settings}))
             command = [options.mlagents_learn.absolute(), "file.yaml", "--env", player, "--seed", seed]
