@@ -79,13 +79,8 @@ def race(scene, player, seed, options):
     if their_top - floor < NEXT_TO_NOTHING * (our_top - floor):
         print("  It learnt next to nothing, so there is no ratio.", flush=True)
         return None
-    marks = [floor + share * (their_top - floor) for share in MARKS]
-    if (first := ours.exports[0]).score >= marks[-1]:
-        print(
-            f"  Our first model scores {first.score:.3g} after {first.steps:,} steps, so there is no ratio.", flush=True
-        )
-        return None
-    for mark in marks:
+    for share in MARKS:
+        mark = floor + share * (their_top - floor)
         their_seconds, our_seconds = seconds_to(mark, theirs), seconds_to(mark, ours)
         ratio = their_seconds / our_seconds
         print(f"  To {mark:.3g} it takes {their_seconds:.0f} s, and we {our_seconds:.1f}: {ratio:.1f}x", flush=True)

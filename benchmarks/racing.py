@@ -69,6 +69,11 @@ def _cpu_seconds(trainer):
     return sum(sum(process.cpu_times()[:2]) for process in [trainer, *trainer.children(recursive=True)])
 
 
+def steps_of(model):
+    """The step in an exported model's path: the last number that stands alone, since a name can hold digits too."""
+    return int(re.findall(r"\b\d+\b", str(model))[-1])
+
+
 def _exports(command, folder, pattern, limit):
     """Each model as it appears, until both the clock and the CPU time are past the limit."""
     began, found, cpu = time.time(), {}, 0
@@ -81,8 +86,8 @@ def _exports(command, folder, pattern, limit):
                 cpu = max(cpu, _cpu_seconds(trainer))
                 for file in set(folder.glob(pattern)) - found.keys():
                     if time.time() - (written := file.stat().st_mtime) > 0.2:
-                        steps = int(re.findall(r"\d+", str(file.relative_to(folder)))[-1])
-                        found[file] = written - began, cpu, steps, Path(shutil.copy(file, folder / f"{steps}.onnx"))
+                        copy = Path(shutil.copy(file, folder / f"export-{len(found)}.onnx"))
+                        found[file] = written - began, cpu, steps_of(file.relative_to(folder)), copy
     finally:
         with contextlib.suppress(psutil.Error):
             for process in [*trainer.children(recursive=True), trainer]:
