@@ -17,7 +17,7 @@ from benchmarks import racing
 
 MARKS = (0.5, 0.95)
 TRIAL_SHARE = 1 / 3  # of the time, in which a second file must get ahead of the first to be given all of it
-NEXT_TO_NOTHING = 0.1  # of the way from the floor to our best
+NEXT_TO_NOTHING = 0.2  # of the way from the floor to our best
 
 
 class Race(NamedTuple):
@@ -91,7 +91,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenes", nargs="*", default=list(RACES))
     racing.add_peer_options(parser)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[32, 33, 34])
     parser.add_argument("--limit", type=float, default=600, help="each trainer's seconds")
     parser.add_argument("--our-limit", type=float, help="fewer seconds for us, to save time")
     parser.add_argument("--only-theirs", action="store_true", help="only fill the folder of --kept")
