@@ -9,7 +9,7 @@ import pytest
 import unity_rl
 from tests.broken_scenes import CASES, IN_RANDOM_PLAY, PPO, Sound, findings_in_a_fifth
 from unity_rl.diagnosis.evidence import Evidence
-from unity_rl.diagnosis.learning import LearningCurves, TrainingFacts, examine_learning
+from unity_rl.diagnosis.learning import LearningCurves, Mean, TrainingFacts, examine_learning
 from unity_rl.scenes import SCENES
 
 IN_PROCESS = {"env.in_process": True}
@@ -64,3 +64,13 @@ def test_a_low_entropy_is_no_finding_while_sac_raises_its_temperature(temperatur
         curves.add_figures({"Policy/Entropy": 0.003, "Policy/Discrete Entropy Coeff": temperature})
     facts = TrainingFacts(0.99, 1, steady=True, samples=False, early=True, from_scratch=True)
     assert [own.kind for own in examine_learning("Hallway", evidence, curves, facts)] == kinds
+
+
+@pytest.mark.parametrize(("scores", "improving"), [((0, 0), False), ((2, 0), None), ((2, 2), True)])
+def test_one_lucky_score_does_not_count_as_learning(scores, improving):
+    curves = LearningCurves(1)
+    for step, total in enumerate([-1, 1] * 45):
+        curves.add_return(total, step)
+    for score in scores:
+        curves.add_evaluation(Mean(score, 1, 30))
+    assert curves.improving is improving

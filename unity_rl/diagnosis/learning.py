@@ -13,6 +13,7 @@ from unity_rl.diagnosis.evidence import Evidence
 from unity_rl.diagnosis.findings import Finding, listed
 
 STRETCH = 30  # the least number of episodes whose returns are averaged together
+MEANS_UP = 2  # high means that show learning; among the many of a run, one can be luck
 STRETCHES_DOWN = 5  # low stretches in a row that make a fall
 READINGS_DOWN = 2  # likewise against a fixed opponent, which is played less often
 GAPS = 3  # evaluations in a row that make a gap between sampled and deterministic play
@@ -76,16 +77,17 @@ class LearningCurves:
 
     @property
     def improving(self) -> bool | None:
-        """Whether any later return is clearly above the first stretch's.
+        """Whether later returns have more than once been clearly above the first stretch's.
 
         None while there are too few episodes to tell.
         """
         later = [*self.stretches[1:], *(score for score, _ in self.evaluations)]
         if len(self._returns) >= STRETCH / 3:
             later.append(self._open_stretch())
-        if self.stretches and any(mean.exceeds(self.stretches[0]) for mean in later):
+        means_up = sum(mean.exceeds(self.stretches[0]) for mean in later) if self.stretches else 0
+        if means_up >= MEANS_UP:
             return True
-        return False if len(self.stretches) >= 2 else None
+        return False if len(self.stretches) >= 2 and not means_up else None
 
     @property
     def improving_against_fixed_opponents(self) -> bool | None:
