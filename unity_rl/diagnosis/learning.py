@@ -79,7 +79,7 @@ class LearningCurves:
     def improving(self) -> bool | None:
         """Whether later returns have more than once been clearly above the first stretch's.
 
-        None while there are too few episodes to tell.
+        None while there are too few episodes to tell, or only one high mean.
         """
         later = [*self.stretches[1:], *(score for score, _ in self.evaluations)]
         if len(self._returns) >= STRETCH / 3:
